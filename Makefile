@@ -1,0 +1,46 @@
+# Each target sets up what it needs. ARGS goes to the program that it runs.
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+BIN := $(VENV)/bin
+KERNELS := $(wildcard auricle/engine/kernels/src/*)
+
+.PHONY: demo test lint test-reference test-toolchain peers race
+
+demo: $(VENV)/.installed
+	$(BIN)/auricle embed auricle/tools/sample.flac -o demo.npy
+	@$(BIN)/python -c "import numpy; print('demo.npy:', numpy.load('demo.npy').shape)"
+
+test: $(VENV)/.test-tools
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-reference: $(VENV)/.test-tools peers
+	AURICLE_TEST_PEERS=$(abspath $(PEERS))/bin/python $(BIN)/pytest -m reference -s $(ARGS)
+
+test-toolchain: $(VENV)/.test-tools
+	$(BIN)/pytest -m toolchain $(ARGS)
+
+race: $(VENV)/.installed peers
+	$(BIN)/python benchmarks/race.py --peers $(PEERS)/bin/python $(ARGS)
+
+peers: $(PEERS)/.installed
+
+$(VENV)/.installed: pyproject.toml setup.py $(KERNELS)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.test-tools: $(VENV)/.installed
+	$(BIN)/pip install -e ".[test,lint]"
+	touch $@
+
+$(PEERS)/.installed: benchmarks/peers.txt
+	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --no-compile -r $<
+	touch $@

@@ -1,0 +1,43 @@
+"""Speech-encoder features on ggml, without PyTorch. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import AudioError, AuricleError, AuricleWarning, DeviceError, ModelError
+
+if TYPE_CHECKING:
+    from .encoder import Encoder, load
+    from .engine.devices import devices
+    from .weights_tools.convert import convert
+
+__version__ = "0.1.0"
+__all__ = [
+    "AudioError",
+    "AuricleError",
+    "AuricleWarning",
+    "DeviceError",
+    "Encoder",
+    "ModelError",
+    "convert",
+    "devices",
+    "load",
+]
+
+# Imported on first use, so that `auricle --help` does not wait for NumPy and ggml.
+_HOMES = {
+    "Encoder": ".encoder",
+    "load": ".encoder",
+    "devices": ".engine.devices",
+    "convert": ".weights_tools.convert",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'auricle' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+"""Decoding, resampling and the log-mel."""
+
+SAMPLE_RATE = 16000

@@ -1,0 +1,56 @@
+"""Whisper's log-mel spectrogram."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from . import SAMPLE_RATE
+
+FFT_SIZE, HOP = 400, 160
+FFT_BINS = FFT_SIZE // 2 + 1
+_SILENCE = 1e-10
+_DECADES_KEPT = 8.0
+_FRAMES_AT_ONCE = 128  # their spectra stay in the cache
+_HANN = np.hanning(FFT_SIZE + 1)[:-1]
+
+
+def mel_filters(mels: int) -> NDArray[np.float32]:
+    """The filter bank, (mels, FFT_BINS). librosa takes seconds to import, so models store this."""
+    import librosa.filters
+
+    return librosa.filters.mel(sr=SAMPLE_RATE, n_fft=FFT_SIZE, n_mels=mels).astype(np.float32)
+
+
+class LogMel:
+    def __init__(self, filters: NDArray[np.float32]) -> None:
+        # Each filter spans a few bins. A BLAS product would mostly multiply zeros, and leave its
+        # threads spinning on the cores that the encoder needs next.
+        self._bands = []
+        for weights in filters.astype(np.float64):
+            used = np.flatnonzero(weights)
+            bins = slice(used[0], used[-1] + 1) if len(used) else slice(0)
+            self._bands.append((bins, weights[bins]))
+
+    def __call__(self, samples: NDArray[np.float32], length: int) -> NDArray[np.float32]:
+        """The (length // HOP, mels) log-mel of `samples`, zero-padded to `length`."""
+        # Frames that see only the padding need no transform.
+        heard = np.zeros(min(length, len(samples) + 2 * FFT_SIZE))
+        heard[: len(samples)] = samples
+        frames = sliding_window_view(np.pad(heard, FFT_SIZE // 2, "reflect"), FFT_SIZE)[::HOP][:-1]
+
+        power = np.empty((FFT_BINS, len(frames)))
+        for first in range(0, len(frames), _FRAMES_AT_ONCE):
+            some = slice(first, first + _FRAMES_AT_ONCE)
+            spectrum = np.fft.rfft(frames[some] * _HANN)
+            power[:, some] = (spectrum.real**2 + spectrum.imag**2).T
+        mel = np.stack(
+            [np.einsum("b,bt->t", weights, power[bins]) for bins, weights in self._bands]
+        )
+
+        level = np.log10(np.maximum(mel, _SILENCE))
+        floor = max(level.max() - _DECADES_KEPT, np.log10(_SILENCE))
+        result = np.full((length // HOP, len(mel)), (floor + 4) / 4, np.float32)
+        result[: len(frames)] = (np.maximum(level, floor).T + 4) / 4
+        return result

@@ -1,0 +1,51 @@
+"""Audio as its source gives it, and the limits on what a source may claim."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import AudioError, AuricleWarning
+
+Floats = NDArray[np.float32]
+
+MIN_RATE, MAX_RATE = 1_000, 768_000
+MAX_CHANNELS = 64
+MAX_CLAIMED_HOURS = 240
+BLOCK_FRAMES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`blocks` have the shape (frames, channels). `seconds` is a guess, for progress bars."""
+
+    name: str
+    rate: float
+    blocks: Iterator[Floats]
+    seconds: float | None = None
+
+
+def check_claims(name: str, rate: float, channels: int, seconds: float | None) -> None:
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise AudioError(
+            f"{name}: a sample rate of {rate:,} Hz is outside {MIN_RATE:,} to {MAX_RATE:,}"
+        )
+    if not 1 <= channels <= MAX_CHANNELS:
+        raise AudioError(f"{name}: {channels:,} channels is outside 1 to {MAX_CHANNELS}")
+    if seconds and seconds > MAX_CLAIMED_HOURS * 3600:
+        raise AudioError(
+            f"{name}: the header claims {seconds / 3600:,.0f} hours, "
+            f"over the limit of {MAX_CLAIMED_HOURS}"
+        )
+
+
+def warn(name: str, message: str) -> None:
+    warnings.warn(f"{name}: {message}", AuricleWarning, stacklevel=2)
+
+
+def warn_cut_off(name: str, seconds_read: float) -> None:
+    warn(name, f"the file is cut off or damaged; read {seconds_read:.2f} s")

@@ -1,0 +1,93 @@
+"""Tells apart the things that users pass as audio, and opens each as a recording."""
+
+from __future__ import annotations
+
+import io
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ..errors import AudioError
+from ..files import cause_of
+from .arrays import array_recording, live_recording
+from .decoding import decode
+from .recording import Recording
+
+_BYTES = (bytes, bytearray, memoryview)
+
+
+@contextmanager
+def open_audio(
+    audio: Any, sample_rate: float | None = None, live: bool = False
+) -> Iterator[Recording]:
+    """`sample_rate` is for bare arrays: everything else carries its own."""
+    if isinstance(audio, Mapping):
+        audio, sample_rate = _from_dataset(audio, sample_rate)
+    elif hasattr(audio, "get_all_samples"):
+        # The decoder object that `datasets` yields from version 4 on.
+        decoded = audio.get_all_samples()
+        audio, sample_rate = decoded.data, decoded.sample_rate
+
+    if is_file(audio):
+        name = _name_of(audio)
+        with ExitStack() as stack:
+            try:
+                file = _seekable_file(audio, stack)
+            except OSError as error:
+                raise AudioError(f"{name}: {cause_of(error)}") from None
+            yield stack.enter_context(decode(name, file))
+    elif live:
+        yield live_recording("the audio stream", audio, sample_rate)
+    else:
+        yield array_recording("the audio array", audio, sample_rate)
+
+
+def is_file(audio: Any) -> bool:
+    return isinstance(audio, (str, os.PathLike, *_BYTES)) or hasattr(audio, "read")
+
+
+def is_series_of_blocks(audio: Any) -> bool:
+    if isinstance(audio, list | tuple):
+        return bool(audio) and np.ndim(audio[0]) > 0
+    whole = is_file(audio) or isinstance(audio, Mapping) or hasattr(audio, "__array__")
+    return isinstance(audio, Iterable) and not whole
+
+
+def _from_dataset(entry: Mapping[str, Any], sample_rate: float | None) -> tuple[Any, Any]:
+    for key in ("array", "raw", "bytes", "path"):
+        if entry.get(key) is not None:
+            return entry[key], entry.get("sampling_rate", sample_rate)
+    raise ValueError(
+        f"an audio dict needs 'array' and 'sampling_rate', 'bytes' or 'path'; got {list(entry)}"
+    )
+
+
+def _name_of(audio: Any) -> str:
+    if isinstance(audio, str | os.PathLike):
+        return os.fsdecode(audio)
+    name = getattr(audio, "name", None)
+    return name if isinstance(name, str) else "the audio data"
+
+
+def _seekable_file(audio: Any, stack: ExitStack) -> BinaryIO:
+    """A real file of our own. Containers need seeking, and decoders that read through Python
+    callbacks swallow exceptions, Ctrl-C among them."""
+    if isinstance(audio, str | os.PathLike):
+        if "\0" in os.fsdecode(audio):
+            raise OSError("a path cannot hold a NUL character")
+        audio = stack.enter_context(open(audio, "rb", buffering=0))  # noqa: SIM115
+        if stat.S_ISREG(os.fstat(audio.fileno()).st_mode):
+            file: BinaryIO = audio
+            return file
+    if isinstance(audio, io.TextIOBase):
+        raise TypeError("open the audio file in binary mode, 'rb'")
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(io.BytesIO(audio) if isinstance(audio, _BYTES) else audio, copy)
+    copy.flush()
+    return stack.enter_context(open(copy.fileno(), "rb", buffering=0, closefd=False))

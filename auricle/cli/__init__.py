@@ -1,0 +1,67 @@
+"""The `auricle` command: arguments and printing only.
+
+Commands import what they need when they run, so that `--help` and mistakes answer at once.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from .. import __version__
+from ..errors import AuricleError
+from ..files import cause_of
+from .embed import embed
+from .models import convert, devices, info
+from .printing import say
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="auricle")
+def command() -> None:
+    """Speech-encoder features from audio files, without PyTorch.
+
+    \b
+    Start with:  auricle embed talk.flac -o talk.npy
+
+    Exit status: 0 when all is done, 1 when an input failed, 2 on bad usage, 130 on Ctrl-C.
+    """
+
+
+for subcommand in (embed, convert, info, devices):
+    command.add_command(subcommand)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    # Idle BLAS threads spin for a while after NumPy starts, and nothing here needs them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.exit(run(arguments))
+
+
+def run(arguments: Sequence[str] | None) -> int:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *details, **named: say(f"warning: {message}")
+        try:
+            return int(command.main(arguments, "auricle", standalone_mode=False) or 0)
+        except click.ClickException as error:
+            error.show()
+            return error.exit_code
+        except (click.Abort, KeyboardInterrupt):
+            say("interrupted")
+            return 130
+        except AuricleError as error:
+            say(f"error: {error}")
+        except OSError as error:
+            say(
+                f"error: {error.filename}: {cause_of(error)}"
+                if error.filename
+                else f"error: {error}"
+            )
+        except MemoryError:
+            say("error: out of memory")
+        return 1

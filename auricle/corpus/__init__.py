@@ -1,0 +1,1 @@
+"""Many files: finding them, writing their features, resuming, and Ray."""

@@ -1,0 +1,83 @@
+"""Writes one input's features to a file as they come, so memory does not grow with length."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import struct
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib.format import write_array_header_1_0
+from numpy.typing import NDArray
+
+from ..errors import AuricleError
+
+ARRAY_FORMATS = ("npy", "safetensors")
+DTYPES = ("float32", "float16")
+SAFETENSORS_KEY = "features"
+
+
+def stored_as(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        stored = np.ascontiguousarray(values, np.dtype(dtype).newbyteorder("<"))
+    if not np.isfinite(stored).all():
+        peak = np.abs(values).max()
+        raise AuricleError(f"the features reach {peak:g}, which {dtype} cannot hold")
+    return stored
+
+
+def write_array(
+    file: BinaryIO,
+    pieces: Iterable[NDArray[Any]],
+    format: str,
+    dtype: str,
+    spool: Path | None = None,
+) -> None:
+    """Writes pieces joined on the frame axis. The file need not be seekable.
+
+    The header holds the number of frames, and each layer's frames lie together, so an input of
+    several windows waits in unnamed files in `spool`, one for each layer.
+    """
+    stored = (stored_as(piece, dtype) for piece in pieces)
+    first, piece = next(stored), next(stored, None)
+    if piece is None:
+        _write_header(file, first.shape, format, first.dtype)
+        file.write(first.data)
+        return
+
+    with ExitStack() as stack:
+        layers = first.shape[0] if first.ndim == 3 else 1
+        waiting = [stack.enter_context(tempfile.TemporaryFile(dir=spool)) for _ in range(layers)]
+
+        def put_aside(piece: NDArray[Any]) -> int:
+            for layer_file, layer in zip(waiting, piece.reshape(layers, -1), strict=True):
+                layer_file.write(layer.data)
+            return int(piece.shape[-2])
+
+        frames = put_aside(first) + put_aside(piece)
+        outer, width, element = first.shape[:-2], first.shape[-1], first.dtype
+        del first, piece
+        frames += sum(map(put_aside, stored))
+        _write_header(file, (*outer, frames, width), format, element)
+        for layer_file in waiting:
+            layer_file.seek(0)
+            shutil.copyfileobj(layer_file, file)
+            layer_file.close()
+
+
+def _write_header(
+    file: BinaryIO, shape: tuple[int, ...], format: str, dtype: np.dtype[Any]
+) -> None:
+    if format == "npy":
+        write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+        return
+    size = int(np.prod(shape)) * dtype.itemsize
+    entry = {"dtype": f"F{8 * dtype.itemsize}", "shape": shape, "data_offsets": [0, size]}
+    header = json.dumps({SAFETENSORS_KEY: entry}).encode()
+    header += b" " * (-len(header) % 8)
+    file.write(struct.pack("<Q", len(header)) + header)

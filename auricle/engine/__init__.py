@@ -1,0 +1,40 @@
+"""Lazy tensors, their ops, and `compile`. Only the names in `__all__` are public."""
+
+from .compiled import compile
+from .module import Module, Parameter
+from .ops import attention, conv1d, gelu, layer_norm, linear, sigmoid, softmax
+from .tensor import (
+    Tensor,
+    add,
+    concatenate,
+    constant,
+    matmul,
+    multiply,
+    repeat,
+    reshape,
+    slice_axis,
+    transpose,
+)
+
+__all__ = [
+    "Module",
+    "Parameter",
+    "Tensor",
+    "add",
+    "attention",
+    "compile",
+    "concatenate",
+    "constant",
+    "conv1d",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "matmul",
+    "multiply",
+    "repeat",
+    "reshape",
+    "sigmoid",
+    "slice_axis",
+    "softmax",
+    "transpose",
+]

@@ -1,0 +1,89 @@
+"""Turns a module and its weights into a function of NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .backend import Precision, Settings
+from .module import Module
+from .node import Node
+from .packing import Batch
+from .session import Session
+from .tensor import Tensor, node_of
+from .weights import check_weights
+
+
+class CompiledModule:
+    """Call it with arrays. It returns a float32 array, or a tuple if the module returns several.
+
+    Each new set of input shapes builds a plan. `close()`, or a `with` block, frees the memory.
+    """
+
+    def __init__(
+        self, module: Module, weights: Mapping[str, ArrayLike], settings: Settings
+    ) -> None:
+        if not isinstance(module, Module):
+            raise TypeError(f"expected a Module, got {type(module).__name__}")
+        # Copied, because the device reads them only when a plan first needs them.
+        arrays = {name: _floats(name, values).copy() for name, values in weights.items()}
+        check_weights(module, {name: a.shape for name, a in arrays.items()}, type(module).__name__)
+        self._module = module
+        self._session = Session(module, arrays, settings)
+        self._returns_several = False
+
+    def __call__(self, *inputs: ArrayLike) -> Any:
+        if not inputs:
+            raise TypeError("expected at least one input array")
+        arrays = [_floats(f"input {index}", values) for index, values in enumerate(inputs)]
+        return self._session.submit(self._run, arrays).result()
+
+    def close(self) -> None:
+        self._session.close()
+
+    def __enter__(self) -> CompiledModule:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(self, arrays: Sequence[NDArray[np.float32]]) -> Any:
+        shapes = tuple(array.shape for array in arrays)
+
+        def trace() -> tuple[list[Node], list[Node]]:
+            inputs = [Node("input", shape) for shape in shapes]
+            result = self._module(*map(Tensor, inputs))
+            self._returns_several = isinstance(result, list | tuple)
+            return inputs, [node_of(x) for x in (result if self._returns_several else [result])]
+
+        plan = self._session.plan(shapes, trace)
+        plan.run(arrays, Batch())
+        results = tuple(np.empty(node.shape, np.float32) for node in plan.outputs)
+        for output, into in enumerate(results):
+            plan.read(output, into)
+        return results if self._returns_several else results[0]
+
+
+def compile(
+    module: Module,
+    weights: Mapping[str, ArrayLike],
+    *,
+    device: str = "auto",
+    precision: Precision = "fast",
+    threads: int | None = None,
+) -> CompiledModule:
+    """Returns `module` as a function of NumPy arrays.
+
+    `weights` must hold exactly the names and shapes of `module.parameters()`.
+    """
+    return CompiledModule(module, weights, Settings(device, precision, threads))
+
+
+def _floats(name: str, values: ArrayLike) -> NDArray[np.float32]:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name}: expected real numbers, got {array.dtype}")
+    return array.astype(np.float32, copy=False)

@@ -1,0 +1,1 @@
+"""The tuned CPU kernels: C sources in src/, and their binding."""

@@ -1,0 +1,62 @@
+"""The structs and enums of src/kernels.h."""
+
+from __future__ import annotations
+
+from ctypes import Structure, c_double, c_int64, c_void_p
+from typing import Any
+
+FORMATS = {"exact": 0, "fast": 1}
+NORMS = {None: 0, "layer_norm": 1, "rms_norm": 2}
+ACTIVATIONS = {None: 0, "gelu": 1, "gelu_tanh": 2}
+MAX_HEAD_WIDTH = 256
+
+
+def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Workspace(Structure):
+    _fields_ = (("next_task", c_int64), ("scratch", c_void_p), ("scratch_words", c_int64))
+
+
+class NormSpec(Structure):
+    _fields_ = (("kind", c_int64), *_fields(c_void_p, "weight bias"), ("epsilon", c_double))
+
+
+class FinishSpec(Structure):
+    _fields_ = (("activation", c_int64), *_fields(c_void_p, "residual output"))
+
+
+class ProductArgs(Structure):
+    _fields_ = (
+        ("work", Workspace),
+        ("format", c_int64),
+        *_fields(c_void_p, "input input_bounds output_bounds"),
+        *_fields(c_int64, "input_width output_width taps stride dilation left_padding groups"),
+        ("norm", NormSpec),
+        *_fields(c_void_p, "panels bias"),
+        ("finish", FinishSpec),
+    )
+
+
+class AttentionArgs(Structure):
+    _fields_ = (
+        ("work", Workspace),
+        ("format", c_int64),
+        *_fields(c_void_p, "queries keys values"),
+        *_fields(c_int64, "query_stride key_stride value_stride"),
+        *_fields(c_void_p, "query_bounds key_bounds"),
+        *_fields(c_int64, "heads key_heads head_width"),
+        ("scale", c_double),
+        *_fields(c_void_p, "packed output"),
+    )
+
+
+class RowsArgs(Structure):
+    _fields_ = (
+        ("work", Workspace),
+        *_fields(c_void_p, "input bounds source_rows"),
+        ("width", c_int64),
+        ("norm", NormSpec),
+        ("finish", FinishSpec),
+    )

@@ -1,0 +1,198 @@
+"""Lowers the coarse ops to the tuned kernels, as custom nodes of the ggml graph."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ggml
+import numpy as np
+
+from ..graph import Context, Value, extents
+from ..node import Node, Shape, feed
+from ..ops import packing_of
+from ..packing import Batch, Ints, Taps
+from ..stock import StockLowering
+from ..weights import WeightStore
+from .arguments import (
+    ACTIVATIONS,
+    FORMATS,
+    MAX_HEAD_WIDTH,
+    NORMS,
+    AttentionArgs,
+    ProductArgs,
+    RowsArgs,
+)
+from .library import Kernels
+
+if TYPE_CHECKING:
+    from ..backend import Backend
+
+_CACHE_LINE = 64
+
+
+class _Pointer(NamedTuple):
+    """An address, known only once the graph is allocated: a tensor's, plus so many floats."""
+
+    value: Value | None
+    offset: int = 0
+
+
+class TunedLowering(StockLowering):
+    """Whatever it does not override, or declines, takes the stock lowering."""
+
+    def __init__(
+        self, backend: Backend, weights: WeightStore, context: Context, kernels: Kernels
+    ) -> None:
+        super().__init__(backend, weights, context)
+        self._kernels = kernels
+        self._format = FORMATS[backend.precision]
+        self._calls: list[tuple[Any, dict[str, _Pointer]]] = []
+        self._bounds_feeds: dict[object, Node] = {}
+
+    def bind(self) -> int:
+        words = max((args.work.scratch_words for args, _ in self._calls), default=0)
+        self._scratch = np.zeros(4 * words * self.backend.threads + _CACHE_LINE, np.uint8)
+        for args, pointers in self._calls:
+            args.work.scratch = self._scratch.ctypes.data + -self._scratch.ctypes.data % _CACHE_LINE
+            for path, (value, offset) in pointers.items():
+                *parents, name = path.split(".")
+                address = value.contents.data + 4 * offset if value else None
+                setattr(reduce(getattr, parents, args), name, address)
+        return self._scratch.nbytes
+
+    def lower_linear(self, node: Node) -> Value:
+        return (
+            self._product(node) if node.inputs["weight"].is_weight else super().lower_linear(node)
+        )
+
+    def lower_conv1d(self, node: Node) -> Value:
+        return (
+            self._product(node) if node.inputs["weight"].is_weight else super().lower_conv1d(node)
+        )
+
+    def lower_add(self, node: Node) -> Value:
+        a, b = node.inputs["a"], node.inputs["b"]
+        if a.shape != b.shape:
+            return super().lower_add(node)
+        return self._map_rows(node.extended({"x": a, "residual": b}))
+
+    def _map_rows(self, node: Node) -> Value:
+        pointers = {
+            "source_rows": _Pointer(self.operand(node, "rows")),
+            "bounds": self._bounds(node),
+        }
+        return self._finishing_call("map_rows", node, RowsArgs(width=node.shape[-1]), pointers)
+
+    lower_norm = lower_gelu = lower_take_rows = _map_rows
+
+    def lower_attention(self, node: Node) -> Value:
+        keys, head_width = node.inputs["k"], node.attrs["head_width"]
+        if head_width > MAX_HEAD_WIDTH:
+            return super().lower_attention(node)
+        (q, q_stride, q_at), (k, k_stride, k_at), (v, v_stride, v_at) = (
+            self.columns(node.inputs[name]) for name in "qkv"
+        )
+        args = AttentionArgs(
+            format=self._format,
+            query_stride=q_stride,
+            key_stride=k_stride,
+            value_stride=v_stride,
+            heads=node.shape[-1] // head_width,
+            key_heads=keys.shape[-1] // head_width,
+            head_width=head_width,
+            scale=node.attrs["scale"],
+        )
+        args.work.scratch_words = self._kernels.attention_scratch_words(ctypes.byref(args))
+        packing = packing_of(keys)
+        words = self._kernels.packed_heads_words(
+            ctypes.byref(args), packing.rows, packing.max_clips
+        )
+
+        # A custom op has no barrier, so the two phases are two nodes.
+        key_bounds = {"key_bounds": self._bounds(keys)}
+        pointers = {"keys": _Pointer(k, k_at), "values": _Pointer(v, v_at), **key_bounds}
+        packed = self._call("pack_heads", (words,), args, pointers, "packed")
+        pointers = {
+            "queries": _Pointer(q, q_at),
+            "query_bounds": self._bounds(node),
+            "packed": _Pointer(packed),
+            **key_bounds,
+        }
+        return self._call("attention", node.shape, args, pointers, "output")
+
+    def _product(self, node: Node) -> Value:
+        x, taps = node.inputs["x"], node.attrs.get("taps", Taps())
+        args = ProductArgs(
+            format=self._format,
+            input_width=x.shape[-1],
+            output_width=node.shape[-1],
+            taps=taps.count,
+            stride=taps.stride,
+            dilation=taps.dilation,
+            left_padding=taps.left_padding,
+            groups=node.attrs.get("groups", 1),
+        )
+        args.work.scratch_words = self._kernels.product_scratch_words(ctypes.byref(args))
+        pointers = {
+            "input_bounds": self._bounds(x),
+            "output_bounds": self._bounds(node),
+            "panels": _Pointer(self._panels(node.inputs["weight"], args.groups, args.format)),
+            "bias": _Pointer(self.operand(node, "bias")),
+        }
+        return self._finishing_call("product", node, args, pointers)
+
+    def _panels(self, weight: Node, groups: int, number_format: int) -> Value:
+        rows, depth = weight.shape[0] // groups, weight.shape[1]
+        words = self._kernels.matrix_words(number_format, rows, depth)
+
+        def fill(panels: Value) -> None:
+            for group, matrix in enumerate(self.weights.read(weight).reshape(groups, rows, depth)):
+                target = panels.contents.data + 4 * group * words
+                self._kernels.pack_matrix(number_format, matrix.ctypes.data, rows, depth, target)
+
+        key = (weight.weight_key, "panels", groups, number_format)
+        return self.weights.stored(key, (groups, words), "i32", fill)
+
+    def _bounds(self, node: Node) -> _Pointer:
+        packing = packing_of(node)
+
+        def fill(batch: Batch) -> Ints:
+            lengths = packing.lengths(batch)
+            return np.concatenate([[len(lengths), 0], np.cumsum(lengths)])
+
+        bounds = feed(fill, (packing.max_clips + 2,), "i32")
+        return _Pointer(self.value(self._bounds_feeds.setdefault(packing, bounds)))
+
+    def _finishing_call(
+        self, kernel: str, node: Node, args: Any, pointers: dict[str, _Pointer]
+    ) -> Value:
+        """Calls a kernel that can normalise as it reads, and finish as it writes."""
+        args.norm.kind = NORMS[node.attrs.get("norm")]
+        args.norm.epsilon = node.attrs.get("eps", 0.0)
+        args.finish.activation = ACTIVATIONS[node.attrs.get("activation")]
+        for field, name in (
+            ("input", "x"),
+            ("norm.weight", "norm_weight"),
+            ("norm.bias", "norm_bias"),
+            ("finish.residual", "residual"),
+        ):
+            pointers[field] = _Pointer(self.operand(node, name))
+        return self._call(kernel, node.shape, args, pointers, "finish.output")
+
+    def _call(
+        self, kernel: str, shape: Shape, args: Any, pointers: dict[str, _Pointer], output: str
+    ) -> Value:
+        sources = [pointer.value for pointer in pointers.values() if pointer.value]
+        result = self.g.custom_4d(
+            ggml.GGML_TYPE_F32,
+            *extents(shape),
+            (ctypes.POINTER(ggml.ggml_tensor) * len(sources))(*sources),
+            len(sources),
+            ctypes.cast(self._kernels.address(kernel), ggml.ggml_custom_op_t),
+            ggml.GGML_N_TASKS_MAX,
+            ctypes.addressof(args),
+        )
+        self._calls.append((args, {**pointers, output: _Pointer(result)}))
+        return result

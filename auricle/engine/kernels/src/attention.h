@@ -1,0 +1,163 @@
+/* Attention's second phase. A task takes a block of one head's queries through its clip's keys, a
+ * span at a time, with a running softmax. The full matrix of scores never exists. */
+#ifndef AURICLE_ATTENTION_H
+#define AURICLE_ATTENTION_H
+
+#include "elementwise.h"
+#include "packed_heads.h"
+#include "tile.h"
+
+#define SCORE_STRIDE (MAX_CHUNK_DEPTH + 16)
+/* Scores are in powers of two. One this far below the top counts for nothing, but is no denormal.
+ */
+#define LOWEST_SCORE -60.0f
+
+typedef struct {
+    row_chunk queries[MAX_HEAD_WIDTH / CHUNK_WORDS * BLOCK_ROWS];
+    row_chunk weights[TILE_ROWS];
+    float scores[TILE_ROWS][SCORE_STRIDE];
+    /* For each query: the top score so far and, relative to it, the sums of its weights and of
+     * its weighted values. */
+    float top[BLOCK_ROWS], total[BLOCK_ROWS];
+    float sums[];
+} attention_scratch;
+
+INLINE int64_t sums_stride(const attention_args *args) {
+    return round_up(args->head_width, TILE_COLUMNS);
+}
+
+int64_t auricle_attention_scratch_words(const attention_args *args) {
+    const int64_t attending = WORDS_OF(attention_scratch) + BLOCK_ROWS * sums_stride(args);
+    const int64_t packing = packing_scratch_words(args);
+    return round_up(attending > packing ? attending : packing, 16);
+}
+
+INLINE floats softmax_weight(floats below_top, bool rough) {
+    return power_of_two(maximum(splat(LOWEST_SCORE), below_top), rough);
+}
+
+/* Turns a tile's scores into weights, encoded for the product with the values. The rows advance
+ * together, so that one's latencies hide behind the others' work. */
+INLINE void weigh_scores(int64_t format, attention_scratch *s, int64_t first_query, int64_t keys,
+                         int64_t stride) {
+    const int64_t padded = round_up(keys, DEPTH_STEP);
+    FOR_EACH_ROW for (int64_t key = keys; key < padded; key++) s->scores[row][key] = -INFINITY;
+
+    floats tops[TILE_ROWS];
+    FOR_EACH_ROW tops[row] = load(s->scores[row]);
+    for (int64_t key = LANES; key < padded; key += LANES)
+        FOR_EACH_ROW tops[row] = maximum(tops[row], load(s->scores[row] + key));
+
+    /* Weights are taken relative to this span's own top, so that int16 resolves a faint span too.
+     */
+    float top[TILE_ROWS], total[TILE_ROWS];
+    FOR_EACH_ROW top[row] = largest_lane(tops[row]);
+    for (int row = 0; row < TILE_ROWS; row++) {
+        float *weights = format == FORMAT_F32 ? (float *)s->weights[row].words : s->scores[row];
+        floats totals = splat(0);
+        for (int64_t key = 0; key < padded; key += DEPTH_STEP) {
+            const bool rough = format == FORMAT_INT16;
+            floats low = softmax_weight(load(s->scores[row] + key) - top[row], rough);
+            floats high = softmax_weight(load(s->scores[row] + key + LANES) - top[row], rough);
+            store(weights + key, low);
+            store(weights + key + LANES, high);
+            totals += low + high;
+        }
+        total[row] = sum_of_lanes(totals);
+    }
+
+    /* No weight exceeds 1, so their sum bounds the sum of their squares. */
+    float factor[TILE_ROWS];
+    FOR_EACH_ROW factor[row] = format == FORMAT_INT16 ? int16_factor(total[row]) : 1;
+    for (int row = 0; row < TILE_ROWS; row++) {
+        const int64_t query = first_query + row;
+        const float rise = top[row] - s->top[query];
+        float share = softmax_weight(splat(-fabsf(rise)), false)[0];
+        if (rise > 0) {
+            float *sums = s->sums + query * stride;
+            for (int64_t i = 0; i < stride; i += LANES) store(sums + i, load(sums + i) * share);
+            s->total[query] *= share;
+            s->top[query] = top[row];
+            share = 1;
+        }
+        s->total[query] += share * total[row];
+        s->weights[row].scale = share / factor[row];
+        if (format == FORMAT_INT16)
+            round_chunk(s->scores[row], padded, factor[row], &s->weights[row]);
+    }
+}
+
+INLINE void attend_in(int64_t format, const attention_args *args, int64_t clip, int64_t head,
+                      int64_t first_query, int64_t queries, attention_scratch *s) {
+    const int64_t width = args->head_width, stride = sums_stride(args), span = span_keys(format);
+    const int64_t first_row = clip_start(args->query_bounds, clip) + first_query;
+    const int64_t keys = clip_length(args->key_bounds, clip);
+    const word *packed = packed_head(args, clip, head / (args->heads / args->key_heads));
+
+    const float to_log2 = (float)(args->scale * LOG2_E);
+    for (int64_t query = 0; query < queries; query++) {
+        const float *from = args->queries + (first_row + query) * args->query_stride + head * width;
+        float scaled[MAX_HEAD_WIDTH];
+        for (int64_t i = 0; i < width; i += LANES)
+            store(scaled + i, load_upto(from + i, width - i) * to_log2);
+        encode_row(format, scaled, width, s->queries + query);
+    }
+    clear_to_tile_end(chunks_in(format, width), queries, s->queries);
+    for (int query = 0; query < BLOCK_ROWS; query++) s->top[query] = -INFINITY, s->total[query] = 0;
+    memset(s->sums, 0, round_up(queries, TILE_ROWS) * stride * sizeof(float));
+
+    for (int64_t first_key = 0; first_key < keys; first_key += span) {
+        const int64_t count = smaller(keys - first_key, span);
+        const word *key_panels = packed + span_offset(args, first_key / span);
+        const word *value_panels = key_panels + auricle_matrix_words(format, count, width);
+        for (int64_t query = 0; query < queries; query += TILE_ROWS) {
+            multiply_block(format, s->queries + query, TILE_ROWS, key_panels, count, width,
+                           (float *)s->scores, SCORE_STRIDE);
+            weigh_scores(format, s, query, count, stride);
+            for (int64_t column = 0; column < width; column += TILE_COLUMNS)
+                tile_for(format, true)(
+                    s->weights, value_panels + auricle_matrix_words(format, column, count),
+                    words_for(format, count), s->sums + query * stride + column, stride);
+        }
+    }
+
+    const float *value_mean = (const float *)packed;
+    for (int64_t query = 0; query < queries; query++) {
+        float *to = args->output + ((first_row + query) * args->heads + head) * width;
+        const floats to_mean = splat(1 / s->total[query]);
+        for (int64_t i = 0; i < width; i += LANES)
+            store_upto(
+                to + i,
+                multiply_add(load(s->sums + query * stride + i), to_mean, load(value_mean + i)),
+                width - i);
+    }
+}
+
+INLINE int64_t query_blocks(const attention_args *args, int64_t clip) {
+    return parts_of(clip_length(args->query_bounds, clip), BLOCK_ROWS);
+}
+
+void auricle_attention(void *node, int thread, int threads, void *attention) {
+    (void)node;
+    attention_args *args = attention;
+    attention_scratch *scratch = (attention_scratch *)scratch_of(&args->work, thread);
+    int64_t tasks = 0;
+    for (int64_t clip = 0; clip < clip_count(args->query_bounds); clip++)
+        tasks += args->heads * query_blocks(args, clip);
+
+    /* Tasks run through clips, then heads, then blocks: any number of threads stays busy, and a
+     * head's keys stay in the cache. */
+    int64_t clip = 0, clip_task = 0;
+    for (int64_t task; claim_task(&args->work, tasks, threads, &task);) {
+        while (task - clip_task >= args->heads * query_blocks(args, clip))
+            clip_task += args->heads * query_blocks(args, clip++);
+        const int64_t head = (task - clip_task) / query_blocks(args, clip);
+        const int64_t first = (task - clip_task) % query_blocks(args, clip) * BLOCK_ROWS;
+        const int64_t count = smaller(clip_length(args->query_bounds, clip) - first, BLOCK_ROWS);
+        if (args->format == FORMAT_INT16)
+            attend_in(FORMAT_INT16, args, clip, head, first, count, scratch);
+        else attend_in(FORMAT_F32, args, clip, head, first, count, scratch);
+    }
+}
+
+#endif

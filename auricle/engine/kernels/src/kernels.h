@@ -1,0 +1,97 @@
+/* What each instruction set's library exports. arguments.py mirrors these structs.
+ *
+ * A kernel has the signature of a ggml custom op: every thread calls it once, and together they
+ * work through one queue of tasks. No result depends on which thread, or which neighbouring rows,
+ * it was computed with.
+ *
+ * Rows of several clips lie end to end. A `bounds` array says where: the number of clips, the first
+ * row of each, then the number of rows in use. Rows past that are neither read nor written.
+ */
+#ifndef AURICLE_KERNELS_H
+#define AURICLE_KERNELS_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+/* The unit of a product's operands: one float, or two int16. */
+typedef int32_t word __attribute__((may_alias));
+
+enum format { FORMAT_F32, FORMAT_INT16 };
+enum norm_kind { NORM_NONE, NORM_LAYER, NORM_RMS };
+enum activation { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_GELU_TANH };
+
+typedef struct {
+    _Atomic int64_t next_task; /* zero before a run, and again after it */
+    float *scratch;            /* `scratch_words` for each thread */
+    int64_t scratch_words;
+} workspace;
+
+typedef struct {
+    int64_t kind;
+    const float *weight, *bias; /* either may be null */
+    double epsilon;
+} norm_spec;
+
+/* What happens to a result as it is written: activation first, then the residual. */
+typedef struct {
+    int64_t activation;
+    const float *residual; /* shaped like the output, or null */
+    float *output;
+} finish_spec;
+
+/* A convolution over channels-last rows. A linear layer is the case of one tap and one group. */
+typedef struct {
+    workspace work;
+    int64_t format;
+    const float *input;
+    const int32_t *input_bounds, *output_bounds;
+    int64_t input_width, output_width;
+    int64_t taps, stride, dilation, left_padding, groups;
+    norm_spec norm;     /* of the input; linear layers only */
+    const word *panels; /* from auricle_pack_matrix, group after group */
+    const float *bias;  /* or null */
+    finish_spec finish;
+} product_args;
+
+typedef struct {
+    workspace work;
+    int64_t format;
+    const float *queries, *keys, *values;
+    int64_t query_stride, key_stride, value_stride;
+    const int32_t *query_bounds, *key_bounds;
+    int64_t heads, key_heads, head_width;
+    double scale;
+    word *packed; /* written by auricle_pack_heads, read by auricle_attention */
+    float *output;
+} attention_args;
+
+typedef struct {
+    workspace work;
+    const float *input;
+    const int32_t *bounds;      /* of the output */
+    const int32_t *source_rows; /* the input row behind each output row, or null for the same */
+    int64_t width;
+    norm_spec norm;
+    finish_spec finish;
+} rows_args;
+
+#define EXPORT __attribute__((visibility("default")))
+
+EXPORT void auricle_product(void *node, int thread, int threads, void *product);
+EXPORT void auricle_pack_heads(void *node, int thread, int threads, void *attention);
+EXPORT void auricle_attention(void *node, int thread, int threads, void *attention);
+EXPORT void auricle_map_rows(void *node, int thread, int threads, void *rows);
+
+EXPORT void auricle_pack_matrix(int64_t format, const float *matrix, int64_t rows, int64_t depth,
+                                word *panels);
+
+/* Sizes of the buffers that the caller provides, in words. */
+EXPORT int64_t auricle_matrix_words(int64_t format, int64_t rows, int64_t depth);
+EXPORT int64_t auricle_product_scratch_words(const product_args *args);
+EXPORT int64_t auricle_attention_scratch_words(const attention_args *args);
+EXPORT int64_t auricle_packed_heads_words(const attention_args *args, int64_t keys, int64_t clips);
+
+/* Runs the innermost loop on cached operands, to time the peak. Returns the operations done. */
+EXPORT int64_t auricle_spin_tile(int64_t format, int64_t repeats);
+
+#endif

@@ -1,0 +1,101 @@
+/* Attention's first phase: each clip's keys and values, head by head, as right operands.
+ *
+ * Both lose their mean over the clip first. Softmax ignores a shift of all keys, and the values'
+ * mean is added back at the end; what is left is smaller, so int16 holds it more finely.
+ */
+#ifndef AURICLE_PACKED_HEADS_H
+#define AURICLE_PACKED_HEADS_H
+
+#include "operands.h"
+
+#define MAX_HEAD_WIDTH 256
+/* Keys are taken a chunk at a time, so each span is one chunk deep in the product with the values.
+ */
+#define span_keys chunk_depth
+
+/* A packed head is the values' mean, then for each span its keys and its transposed values. */
+INLINE int64_t span_words(const attention_args *args, int64_t keys) {
+    return auricle_matrix_words(args->format, keys, args->head_width) +
+           auricle_matrix_words(args->format, args->head_width, keys);
+}
+
+INLINE int64_t span_offset(const attention_args *args, int64_t span) {
+    return MAX_HEAD_WIDTH + span * span_words(args, span_keys(args->format));
+}
+
+INLINE int64_t head_words(const attention_args *args, int64_t keys) {
+    const int64_t span = span_keys(args->format);
+    return span_offset(args, keys / span) + span_words(args, keys % span);
+}
+
+int64_t auricle_packed_heads_words(const attention_args *args, int64_t keys, int64_t clips) {
+    /* Against one long clip, each clip wastes at most a mean and a partly filled step of keys. */
+    return args->key_heads * (head_words(args, keys) + clips * head_words(args, DEPTH_STEP));
+}
+
+static word *packed_head(const attention_args *args, int64_t clip, int64_t head) {
+    word *packed = args->packed;
+    for (int64_t earlier = 0; earlier < clip; earlier++)
+        packed += args->key_heads * head_words(args, clip_length(args->key_bounds, earlier));
+    return packed + head * head_words(args, clip_length(args->key_bounds, clip));
+}
+
+static void mean_of_rows(const float *rows, int64_t stride, int64_t count, int64_t width,
+                         float *mean) {
+    memset(mean, 0, MAX_HEAD_WIDTH * sizeof(float));
+    for (int64_t row = 0; row < count; row++)
+        for (int64_t i = 0; i < width; i += LANES)
+            store(mean + i, load(mean + i) + load_upto(rows + row * stride + i, width - i));
+    for (int64_t i = 0; i < width; i++) mean[i] /= count;
+}
+
+static void centre_rows(const float *rows, int64_t stride, int64_t count, int64_t width,
+                        const float *mean, float *centred) {
+    for (int64_t row = 0; row < count; row++)
+        for (int64_t i = 0; i < width; i += LANES)
+            store_upto(centred + row * width + i,
+                       load_upto(rows + row * stride + i, width - i) - load(mean + i), width - i);
+}
+
+INLINE int64_t packing_scratch_words(const attention_args *args) {
+    return 2 * span_keys(args->format) * args->head_width;
+}
+
+static void pack_head(const attention_args *args, int64_t clip, int64_t head, bool values,
+                      float *scratch) {
+    const int64_t format = args->format, width = args->head_width, span = span_keys(format);
+    const int64_t keys = clip_length(args->key_bounds, clip);
+    const int64_t stride = values ? args->value_stride : args->key_stride;
+    const float *rows = (values ? args->values : args->keys) +
+                        clip_start(args->key_bounds, clip) * stride + head * width;
+    word *packed = packed_head(args, clip, head);
+    float key_mean[MAX_HEAD_WIDTH], *mean = values ? (float *)packed : key_mean;
+    float *centred = scratch, *transposed = scratch + span * width;
+
+    mean_of_rows(rows, stride, keys, width, mean);
+    for (int64_t first = 0; first < keys; first += span) {
+        const int64_t count = smaller(keys - first, span);
+        word *to = packed + span_offset(args, first / span);
+        centre_rows(rows + first * stride, stride, count, width, mean, centred);
+        if (values) {
+            for (int64_t i = 0; i < width; i++)
+                for (int64_t key = 0; key < count; key++)
+                    transposed[i * count + key] = centred[key * width + i];
+            auricle_pack_matrix(format, transposed, width, count,
+                                to + auricle_matrix_words(format, count, width));
+        } else {
+            auricle_pack_matrix(format, centred, count, width, to);
+        }
+    }
+}
+
+void auricle_pack_heads(void *node, int thread, int threads, void *attention) {
+    (void)node;
+    attention_args *args = attention;
+    const int64_t heads = clip_count(args->key_bounds) * args->key_heads;
+    for (int64_t task; claim_task(&args->work, 2 * heads, threads, &task);)
+        pack_head(args, task % heads / args->key_heads, task % args->key_heads, task < heads,
+                  scratch_of(&args->work, thread));
+}
+
+#endif

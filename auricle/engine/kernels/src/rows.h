@@ -1,0 +1,28 @@
+/* Work on rows that no product absorbs: picking rows, a norm, an activation, a sum. */
+#ifndef AURICLE_ROWS_H
+#define AURICLE_ROWS_H
+
+#include "elementwise.h"
+#include "tasks.h"
+
+#define ROWS_PER_TASK 32
+
+void auricle_map_rows(void *node, int thread, int threads, void *rows) {
+    (void)node, (void)thread;
+    rows_args *args = rows;
+    const int64_t count = rows_in_use(args->bounds), width = args->width;
+    for (int64_t task; claim_task(&args->work, parts_of(count, ROWS_PER_TASK), threads, &task);) {
+        const int64_t end = smaller((task + 1) * ROWS_PER_TASK, count);
+        for (int64_t row = task * ROWS_PER_TASK; row < end; row++) {
+            const int64_t source = args->source_rows ? args->source_rows[row] : row;
+            const float *values = args->input + source * width;
+            if (args->norm.kind != NORM_NONE) {
+                normalise_row(&args->norm, values, width, args->finish.output + row * width);
+                values = args->finish.output + row * width;
+            }
+            finish_row(&args->finish, values, NULL, row * width, width);
+        }
+    }
+}
+
+#endif

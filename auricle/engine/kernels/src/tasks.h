@@ -1,0 +1,41 @@
+/* Dividing work among threads, and finding a row's clip. */
+#ifndef AURICLE_TASKS_H
+#define AURICLE_TASKS_H
+
+#include "vector.h"
+
+INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t parts_of(int64_t total, int64_t part) { return (total + part - 1) / part; }
+INLINE int64_t round_up(int64_t total, int64_t part) { return parts_of(total, part) * part; }
+
+/* Threads claim tasks as they come free, so one that the system holds up delays nobody. */
+INLINE bool claim_task(workspace *work, int64_t tasks, int threads, int64_t *task) {
+    *task = atomic_fetch_add_explicit(&work->next_task, 1, memory_order_relaxed);
+    /* Every thread is turned away exactly once. The last one rewinds the queue. */
+    if (*task == tasks + threads - 1)
+        atomic_store_explicit(&work->next_task, 0, memory_order_relaxed);
+    return *task < tasks;
+}
+
+INLINE float *scratch_of(const workspace *work, int thread) {
+    return work->scratch + thread * work->scratch_words;
+}
+
+INLINE int64_t clip_count(const int32_t *bounds) { return bounds[0]; }
+INLINE int64_t clip_start(const int32_t *bounds, int64_t clip) { return bounds[1 + clip]; }
+INLINE int64_t rows_in_use(const int32_t *bounds) { return bounds[1 + bounds[0]]; }
+
+INLINE int64_t clip_length(const int32_t *bounds, int64_t clip) {
+    return bounds[2 + clip] - bounds[1 + clip];
+}
+
+INLINE int64_t clip_of_row(const int32_t *bounds, int64_t row) {
+    int64_t low = 0, high = clip_count(bounds);
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        *(clip_start(bounds, middle) <= row ? &low : &high) = middle;
+    }
+    return low;
+}
+
+#endif

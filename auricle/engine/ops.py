@@ -1,0 +1,166 @@
+"""The coarse ops of a neural network. Activations are channels-last."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .node import Node, Shape, derived, feed
+from .packing import Packing, Taps
+from .tensor import Tensor, elementwise, node_of, repeat
+
+Approximation = Literal["none", "tanh"]
+
+
+def gelu(x: Tensor, approximate: Approximation = "none") -> Tensor:
+    """GELU with the exact erf, or with `approximate="tanh"` its tanh form."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
+    return elementwise("gelu", x, activation="gelu" if approximate == "none" else "gelu_tanh")
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return elementwise("sigmoid", x)
+
+
+def softmax(x: Tensor) -> Tensor:
+    """Softmax over the last axis."""
+    return elementwise("softmax", x)
+
+
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5
+) -> Tensor:
+    """Gives the last axis zero mean and unit variance, then scales and shifts it."""
+    return _norm("layer_norm", x, weight, bias, eps)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`, for a weight of shape (outputs, inputs)."""
+    source, matrix = node_of(x), node_of(weight)
+    if len(matrix.shape) != 2 or source.shape[-1] != matrix.shape[1]:
+        raise ValueError(
+            f"linear: a weight of shape {matrix.shape} expects (..., {matrix.shape[-1]}), "
+            f"got {source.shape}"
+        )
+    outputs = matrix.shape[0]
+    inputs = {"x": source, "weight": matrix, **_vector("linear", "bias", bias, outputs)}
+    return Tensor(Node("linear", (*source.shape[:-1], outputs), inputs, packing=source.packing))
+
+
+def conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: int = 1,
+    padding: int | tuple[int, int] = 0,
+    dilation: int = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolves (batch, time, channels) with a weight of shape (outputs, channels / groups, taps).
+
+    `padding` is the number of zeros on each side, or a pair for the left and the right.
+    """
+    source, kernel = node_of(x), node_of(weight)
+    left, right = padding if isinstance(padding, tuple | list) else (padding, padding)
+    check_at_least("conv1d", 1, stride=stride, dilation=dilation, groups=groups)
+    check_at_least("conv1d", 0, padding=min(left, right))
+    if len(kernel.shape) != 3 or kernel.shape[0] % groups:
+        raise ValueError(f"conv1d: a weight of shape {kernel.shape} does not fit {groups} groups")
+    outputs, channels, count = kernel.shape
+    if len(source.shape) != 3 or source.shape[2] != channels * groups:
+        raise ValueError(f"conv1d: expected (batch, time, {channels * groups}), got {source.shape}")
+
+    taps = Taps(count, stride, dilation, left, right)
+    packing = source.packing and source.packing.after(taps)
+    length = packing.capacity if packing else taps.output_length(source.shape[1])
+    if length < 1:
+        raise ValueError(
+            f"conv1d: needs at least {stride - taps.surplus} time steps, got {source.shape[1]}"
+        )
+    flat_shape = (outputs, count * channels)
+    if kernel.is_weight:
+        matrix = derived(_taps_before_channels, flat_shape, [kernel])
+    else:
+        matrix = node_of(weight.transpose(0, 2, 1).reshape(flat_shape))
+    inputs = {"x": source, "weight": matrix, **_vector("conv1d", "bias", bias, outputs)}
+    attrs = {"taps": taps, "groups": groups}
+    return Tensor(Node("conv1d", (source.shape[0], length, outputs), inputs, attrs, packing))
+
+
+def attention(queries: Tensor, keys: Tensor, values: Tensor, *, heads: int) -> Tensor:
+    """Scaled dot-product attention on (batch, time, heads * head width)."""
+    q, k, v = node_of(queries), node_of(keys), node_of(values)
+    check_at_least("attention", 1, heads=heads)
+    if len(q.shape) != 3 or len(k.shape) != 3 or k.shape != v.shape or k.shape[0] != q.shape[0]:
+        raise ValueError(
+            "attention: expected (batch, time, width) queries, and keys and values of one shape "
+            f"with the same batch, got {q.shape}, {k.shape} and {v.shape}"
+        )
+    head_width, spare = divmod(q.shape[2], heads)
+    if spare:
+        raise ValueError(f"attention: {heads} heads do not divide a width of {q.shape[2]}")
+    if k.shape[2] % head_width or q.shape[2] % k.shape[2]:
+        raise ValueError(
+            f"attention: keys of width {k.shape[2]} are not a whole number of heads of width "
+            f"{head_width} that divides {heads}"
+        )
+    attrs = {"head_width": head_width, "scale": head_width**-0.5}
+    return Tensor(Node("attention", q.shape, {"q": q, "k": k, "v": v}, attrs, q.packing))
+
+
+def positions_for(x: Tensor, table: Tensor) -> Tensor:
+    """For each row of `x`, the row of `table` at its place in its clip."""
+    packing = node_of(x).packing
+    if packing is None:
+        if x.shape[1] > table.shape[0]:
+            raise ValueError(f"positions: {x.shape[1]} frames exceed the table's {table.shape[0]}")
+        return repeat(table[: x.shape[1]], x.shape)
+    inputs = {"x": node_of(table), "rows": feed(packing.positions, (packing.rows,), "i32")}
+    return Tensor(Node("take_rows", x.shape, inputs, packing=packing))
+
+
+def packing_of(node: Node) -> Packing:
+    """A node's packing. Without one, each item of its batch is a whole clip."""
+    if node.packing:
+        return node.packing
+    length = node.shape[-2] if len(node.shape) > 1 else 1
+    return Packing.dense(math.prod(node.shape[:-2]), length)
+
+
+def check_at_least(op: str, least: int, **sizes: int) -> None:
+    for name, size in sizes.items():
+        if operator.index(size) < least:
+            raise ValueError(f"{op}: {name} must be at least {least}, got {size}")
+
+
+def _norm(kind: str, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    source = node_of(x)
+    if not 0 <= eps < math.inf:
+        raise ValueError(f"{kind}: eps must be zero or more, got {eps}")
+    inputs = {
+        "x": source,
+        **_vector(kind, "norm_weight", weight, source.shape[-1]),
+        **_vector(kind, "norm_bias", bias, source.shape[-1]),
+    }
+    return Tensor(Node("norm", source.shape, inputs, {"norm": kind, "eps": eps}, source.packing))
+
+
+def _vector(op: str, name: str, vector: Tensor | None, size: int) -> dict[str, Node]:
+    if vector is None:
+        return {}
+    shape: Shape = node_of(vector).shape
+    if shape != (size,):
+        raise ValueError(
+            f"{op}: {name.removeprefix('norm_')} has shape {shape}, expected ({size},)"
+        )
+    return {name: node_of(vector)}
+
+
+def _taps_before_channels(kernel: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(kernel.transpose(0, 2, 1)).reshape(len(kernel), -1)

@@ -1,0 +1,254 @@
+"""Lowers every op to stock ggml ops. Nothing here assumes host memory, so it serves any device.
+
+Each method is named after its op, and returns a contiguous tensor of the node's shape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import ggml
+import numpy as np
+from numpy.typing import NDArray
+
+from .graph import Context, Value
+from .node import Node, feed
+from .ops import packing_of
+from .packing import Batch, Ints, Packing, Taps
+from .weights import WeightStore
+
+if TYPE_CHECKING:
+    from .backend import Backend
+
+
+class StockLowering:
+    def __init__(self, backend: Backend, weights: WeightStore, context: Context) -> None:
+        self.backend = backend
+        self.weights = weights
+        self.g = context
+        self.feeds: list[tuple[Node, Value]] = []
+        self._values: dict[Node, Value] = {}
+        self._masks: dict[tuple[object, ...], Node] = {}
+
+    def value(self, node: Node) -> Value:
+        if node.is_weight:
+            return self.weights.plain(node)
+        if node not in self._values:
+            self._values[node] = getattr(self, f"lower_{node.op}")(node)
+        return self._values[node]
+
+    def operand(self, node: Node, name: str) -> Value | None:
+        return self.value(node.inputs[name]) if name in node.inputs else None
+
+    def bind(self) -> int:
+        """Called once the graph has its memory. Returns the bytes of any more that it takes."""
+        return 0
+
+    def lower_input(self, node: Node) -> Value:
+        value = self.g.leaf(node.shape)
+        ggml.ggml_set_input(value)
+        return value
+
+    def lower_feed(self, node: Node) -> Value:
+        value = self.g.leaf(node.shape, node.attrs["dtype"])
+        ggml.ggml_set_input(value)
+        # As an output it outlives a run, so it is uploaded only when the lengths change.
+        ggml.ggml_set_output(value)
+        self.feeds.append((node, value))
+        return value
+
+    def lower_add(self, node: Node) -> Value:
+        return self.g.add(self.operand(node, "a"), self.operand(node, "b"))
+
+    def lower_multiply(self, node: Node) -> Value:
+        return self.g.mul(self.operand(node, "a"), self.operand(node, "b"))
+
+    def lower_affine(self, node: Node) -> Value:
+        return self.g.scale_bias(self.operand(node, "x"), node.attrs["scale"], node.attrs["shift"])
+
+    def lower_gelu(self, node: Node) -> Value:
+        return self._finish(node, self.operand(node, "x"))
+
+    def lower_sigmoid(self, node: Node) -> Value:
+        return self.g.sigmoid(self.operand(node, "x"))
+
+    def lower_softmax(self, node: Node) -> Value:
+        return self.g.soft_max(self.operand(node, "x"))
+
+    def lower_norm(self, node: Node) -> Value:
+        return self._finish(node, self._normalised_input(node))
+
+    def lower_reshape(self, node: Node) -> Value:
+        return self.g.reshape(self.operand(node, "x"), node.shape)
+
+    def lower_transpose(self, node: Node) -> Value:
+        return self.g.cont(self.g.transposed(self.operand(node, "x"), node.attrs["axes"]))
+
+    def lower_repeat(self, node: Node) -> Value:
+        return self.g.tile(self.operand(node, "x"), node.shape)
+
+    def lower_concatenate(self, node: Node) -> Value:
+        axis = len(node.shape) - 1 - node.attrs["axis"]
+        return self.g.concat(self.operand(node, "a"), self.operand(node, "b"), axis)
+
+    def lower_slice(self, node: Node) -> Value:
+        shape, axis, picked = node.inputs["x"].shape, node.attrs["axis"], node.attrs["picked"]
+        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        count, run = (1, len(picked) * inner) if picked.step == 1 else (len(picked), inner)
+        step = picked.step * inner if count > 1 else run
+        strides = (math.prod(shape), shape[axis] * inner, step)
+        view = self.g.view(
+            self.operand(node, "x"), (1, outer, count, run), strides, picked.start * inner
+        )
+        return self.g.reshape(self.g.cont(view), node.shape)
+
+    def lower_take_rows(self, node: Node) -> Value:
+        rows = self._take(self.operand(node, "x"), node.shape[-1], node.inputs["rows"])
+        return self._finish(node, self.g.reshape(rows, node.shape))
+
+    def lower_matmul(self, node: Node) -> Value:
+        columns = self.g.cont(self.g.transpose(self.operand(node, "b")))
+        return self._multiply(columns, self.operand(node, "a"))
+
+    def lower_linear(self, node: Node) -> Value:
+        rows = (math.prod(node.shape[:-1]), node.inputs["x"].shape[-1])
+        x = self.g.reshape(self._normalised_input(node), rows)
+        return self._finish_product(node, self._multiply(self._matrix(node), x))
+
+    def lower_conv1d(self, node: Node) -> Value:
+        """Gathers each output's taps into one row. ggml's own conv_1d is wrong for batches."""
+        g, taps, groups = self.g, node.attrs["taps"], node.attrs["groups"]
+        source, target = packing_of(node.inputs["x"]), packing_of(node)
+        channels, depth = node.inputs["x"].shape[-1] // groups, node.inputs["weight"].shape[1]
+
+        def tap_rows(batch: Batch) -> Ints:
+            rows, _ = _tap_rows(taps, source, target, batch)
+            return np.stack([rows * groups + group for group in range(groups)])
+
+        index = feed(tap_rows, (groups * target.rows * taps.count,), "i32")
+        x = self._take(self.operand(node, "x"), channels, index)
+        if taps.left_padding or taps.right_padding:
+            shape = (target.rows, taps.count, 1)
+            inside = feed(lambda batch: _tap_rows(taps, source, target, batch)[1], shape)
+            x = g.mul(g.reshape(x, (groups, *shape[:2], channels)), self.value(inside))
+        matrix = g.reshape(self._matrix(node), (groups, node.shape[-1] // groups, depth))
+        product = self._multiply(matrix, g.reshape(x, (groups, target.rows, depth)))
+        if groups > 1:
+            product = g.cont(g.transposed(product, (1, 0, 2)))
+        return self._finish_product(node, product)
+
+    def lower_attention(self, node: Node) -> Value:
+        g, scale = self.g, node.attrs["scale"]
+        q, k, v = (self._heads(node, name) for name in "qkv")
+        if self.backend.fuses_attention:
+            halved = self.backend.product_dtype == "f16"
+            pair = (g.cast(x, ggml.GGML_TYPE_F16) if halved else x for x in (k, v))
+            fused = g.flash_attn_ext(q, *pair, self._mask(node, "f16"), scale, 0.0, 0.0)
+            ggml.ggml_flash_attn_ext_set_prec(fused, ggml.GGML_PREC_F32)
+            if self.backend.supports(fused):
+                return g.reshape(fused, node.shape)
+        scores = self._multiply(g.cont(k), g.cont(q))
+        weights = g.soft_max_ext(scores, self._mask(node, "f32"), scale, 0.0)
+        mixed = self._multiply(g.cont(g.transpose(v)), weights)
+        return g.reshape(g.cont(g.transposed(mixed, (0, 2, 1, 3))), node.shape)
+
+    def columns(self, node: Node) -> tuple[Value, int, int]:
+        """A tensor that holds the node's rows, their stride and their offset, without a copy."""
+        if node.op == "slice" and node.attrs["axis"] == len(node.shape) - 1:
+            picked, source = node.attrs["picked"], node.inputs["x"]
+            # Device kernels read rows in aligned groups of four floats.
+            if picked.step == 1 and picked.start % 4 == source.shape[-1] % 4 == 0:
+                return self.value(source), source.shape[-1], picked.start
+        return self.value(node), node.shape[-1], 0
+
+    def _heads(self, node: Node, name: str) -> Value:
+        """A view of an operand of attention as (batch, heads, time, head width)."""
+        source, head_width = node.inputs[name], node.attrs["head_width"]
+        (slots, length, width), packing = source.shape, packing_of(source)
+        value, stride, offset = self.columns(source)
+        if packing.clips_per_slot > 1:
+            # Tuned kernels leave unused rows unwritten, and a mask does not cancel a NaN.
+            def used_rows(batch: Batch) -> Ints:
+                return np.arange(length).clip(max=int(packing.lengths(batch).sum()) - 1)
+
+            value = self._take(value, stride, feed(used_rows, (length,), "i32"))
+        shape = (slots, length, width // head_width, head_width)
+        view = self.g.view(value, shape, (length * stride, stride, head_width), offset)
+        return self.g.transposed(view, (0, 2, 1, 3))
+
+    def _mask(self, node: Node, dtype: str) -> Value | None:
+        """What to add to the scores so that a query sees only its own clip."""
+        queries, keys = packing_of(node), packing_of(node.inputs["k"])
+        if keys.is_full:
+            return None
+        shape = (keys.slots, 1, queries.capacity, keys.capacity)
+        mask = feed(_clip_mask(queries, keys), shape, dtype)
+        return self.value(self._masks.setdefault((queries, keys, dtype), mask))
+
+    def _take(self, x: Value, width: int, rows: Node) -> Value:
+        table = self.g.reshape(x, (ggml.ggml_nelements(x) // width, width))
+        return self.g.get_rows(table, self.value(rows))
+
+    def _matrix(self, node: Node) -> Value:
+        weight = node.inputs["weight"]
+        if weight.is_weight:
+            return self.weights.plain(weight, self.backend.product_dtype)
+        return self.value(weight)
+
+    def _multiply(self, matrix: Value, rows: Value) -> Value:
+        product = self.g.mul_mat(matrix, rows)
+        # Otherwise some devices sum in f16.
+        ggml.ggml_mul_mat_set_prec(product, ggml.GGML_PREC_F32)
+        return product
+
+    def _normalised_input(self, node: Node) -> Value:
+        x = self.operand(node, "x")
+        if "norm" in node.attrs:
+            normalise = self.g.norm if node.attrs["norm"] == "layer_norm" else self.g.rms_norm
+            x = normalise(x, node.attrs["eps"])
+        if weight := self.operand(node, "norm_weight"):
+            x = self.g.mul(x, weight)
+        if bias := self.operand(node, "norm_bias"):
+            x = self.g.add(x, bias)
+        return x
+
+    def _finish_product(self, node: Node, product: Value) -> Value:
+        x = self.g.reshape(product, node.shape)
+        bias = self.operand(node, "bias")
+        return self._finish(node, self.g.add(x, bias) if bias else x)
+
+    def _finish(self, node: Node, x: Value) -> Value:
+        g = self.g
+        if node.attrs.get("activation") == "gelu":
+            x = g.gelu_erf(x)
+        elif node.attrs.get("activation") == "gelu_tanh":
+            # On the CPU ggml's own tanh GELU is a table of f16 values.
+            slope = 2 * math.sqrt(2 / math.pi)
+            x = g.mul(x, g.sigmoid(g.mul(x, g.scale_bias(g.sqr(x), 0.044715 * slope, slope))))
+        residual = self.operand(node, "residual")
+        return g.add(x, residual) if residual else x
+
+
+def _tap_rows(
+    taps: Taps, source: Packing, target: Packing, batch: Batch
+) -> tuple[Ints, NDArray[np.bool_]]:
+    """For each output row and tap: an input row of the same clip, and whether it is no padding."""
+    first = target.positions(batch) * taps.stride - taps.left_padding
+    times = first[:, None] + np.arange(taps.count) * taps.dilation
+    last = target.per_row(batch, source.lengths(batch) - 1)[:, None]
+    inside = np.clip(times, 0, last)
+    return target.per_row(batch, source.starts(batch))[:, None] + inside, inside == times
+
+
+def _clip_mask(queries: Packing, keys: Packing) -> Callable[[Batch], NDArray[Any]]:
+    def fill(batch: Batch) -> NDArray[np.float16]:
+        # Unused queries see every key: a row of nothing but -inf would give NaN.
+        mask = np.zeros((queries.rows, keys.capacity), np.float16)
+        for rows, seen in zip(queries.spans(batch), keys.spans(batch), strict=True):
+            first = seen.start % keys.capacity
+            mask[rows, :first] = mask[rows, first + seen.stop - seen.start :] = -np.inf
+        return mask
+
+    return fill

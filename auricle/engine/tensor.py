@@ -1,0 +1,248 @@
+"""Tensor, and the ops behind its operators.
+
+Every shape is checked here, because a failed ggml assertion ends the process.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from numbers import Real
+from types import EllipsisType
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .node import Node, Shape, feed
+
+MAX_AXES = 4
+# Row indices and several device kernels use 32 bits.
+MAX_ELEMENTS = 2**31 - 1
+
+_Index = int | slice | EllipsisType
+
+
+class Tensor:
+    """An immutable float32 value that is computed later, with a row-major shape as in NumPy."""
+
+    __slots__ = ("_node",)
+    # Makes `array + tensor` ask this class, not NumPy.
+    __array_ufunc__ = None
+
+    def __init__(self, _node: Node) -> None:
+        if not isinstance(_node, Node):
+            raise TypeError("tensors come from compile's inputs, from Parameter and from constant")
+        checked_shape(_node.op, _node.shape)
+        self._node = _node
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        return reshape(self, _flatten(shape))
+
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        return transpose(self, _flatten(axes) or None)
+
+    def __add__(self, other: Tensor | float) -> Tensor:
+        return add(self, other)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        return multiply(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Tensor:
+        return self * -1.0
+
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        return self + -other
+
+    def __rsub__(self, other: float) -> Tensor:
+        return -self + other
+
+    def __truediv__(self, divisor: float) -> Tensor:
+        return self * (1 / divisor)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return matmul(self, other)
+
+    def __getitem__(self, index: _Index | tuple[_Index, ...]) -> Tensor:
+        return _subscript(self, index if isinstance(index, tuple) else (index,))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape})"
+
+
+def node_of(value: Tensor) -> Node:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"expected a Tensor, got {type(value).__name__}")
+    return value._node
+
+
+def checked_shape(op: str, shape: Sequence[int]) -> Shape:
+    sizes = tuple(operator.index(size) for size in shape)
+    if not 1 <= len(sizes) <= MAX_AXES or min(sizes) < 1:
+        raise ValueError(f"{op}: expected 1 to {MAX_AXES} positive sizes, got {sizes}")
+    if math.prod(sizes) > MAX_ELEMENTS:
+        raise ValueError(f"{op}: shape {sizes} has more than {MAX_ELEMENTS:,} elements")
+    return sizes
+
+
+def checked_axis(op: str, axis: int, shape: Shape) -> int:
+    if not -len(shape) <= operator.index(axis) < len(shape):
+        raise ValueError(f"{op}: axis {axis} is out of range for shape {shape}")
+    return axis % len(shape)
+
+
+def elementwise(op: str, x: Tensor, **attrs: object) -> Tensor:
+    source = node_of(x)
+    return Tensor(Node(op, source.shape, {"x": source}, attrs, source.packing))
+
+
+def constant(values: ArrayLike) -> Tensor:
+    """A tensor of fixed values that are not among a module's weights, such as a mask."""
+    array = np.array(values, np.float32, ndmin=1)
+    return Tensor(feed(lambda batch: array, array.shape))
+
+
+def add(a: Tensor, b: Tensor | float) -> Tensor:
+    """`a + b`, broadcast as in NumPy."""
+    if isinstance(b, Real):
+        return elementwise("affine", a, scale=1.0, shift=float(b))
+    return _broadcast("add", a, b)
+
+
+def multiply(a: Tensor, b: Tensor | float) -> Tensor:
+    """`a * b`, broadcast as in NumPy."""
+    if isinstance(b, Real):
+        return elementwise("affine", a, scale=float(b), shift=0.0)
+    return _broadcast("multiply", a, b)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` over the last two axes. The axes before them broadcast as in NumPy."""
+    left, right = node_of(a).shape, node_of(b).shape
+    if len(left) < 2 or len(right) < 2 or left[-1] != right[-2]:
+        raise ValueError(f"matmul: expected (..., m, k) and (..., k, n), got {left} and {right}")
+    batch = _common_shape("matmul", left[:-2], right[:-2])
+    inputs = {"a": node_of(repeat(a, batch + left[-2:])), "b": node_of(b)}
+    return Tensor(Node("matmul", (*batch, left[-2], right[-1]), inputs))
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """The same values in another shape. One size may be -1."""
+    source, sizes = node_of(x), [operator.index(size) for size in shape]
+    count = math.prod(source.shape)
+    if sizes.count(-1) == 1 and 0 not in sizes:
+        sizes[sizes.index(-1)] = count // -math.prod(sizes)
+    if math.prod(sizes) != count:
+        raise ValueError(f"reshape: {source.shape} has {count} values, not those of {tuple(shape)}")
+    return Tensor(Node("reshape", tuple(sizes), {"x": source}))
+
+
+def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    """Reorders axes as `numpy.transpose` does; by default, reverses them."""
+    source = node_of(x)
+    every_axis = range(len(source.shape))
+    order = [checked_axis("transpose", a, source.shape) for a in axes or reversed(every_axis)]
+    if sorted(order) != list(every_axis):
+        raise ValueError(f"transpose: {axes} is not an order of the axes of {source.shape}")
+    shape = tuple(source.shape[axis] for axis in order)
+    return Tensor(Node("transpose", shape, {"x": source}, {"axes": tuple(order)}))
+
+
+def repeat(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Tiles `x` to `shape`, whose sizes are whole multiples of its own. Leading axes may be new."""
+    source, target = node_of(x), checked_shape("repeat", shape)
+    if target == source.shape:
+        return x
+    pairs = zip(reversed(target), reversed(source.shape), strict=False)
+    if len(target) < len(source.shape) or any(wanted % size for wanted, size in pairs):
+        raise ValueError(f"repeat: {source.shape} does not tile {target}")
+    return Tensor(Node("repeat", target, {"x": source}))
+
+
+def slice_axis(
+    x: Tensor, axis: int, start: int | None = None, stop: int | None = None, step: int = 1
+) -> Tensor:
+    """`start:stop:step` of one axis; also written `x[..., start:stop]`."""
+    source = node_of(x)
+    axis = checked_axis("slice", axis, source.shape)
+    picked = range(source.shape[axis])[start:stop:step]
+    if step < 1 or not picked:
+        raise ValueError(
+            f"slice: {start}:{stop}:{step} on axis {axis} of {source.shape} is empty or backwards"
+        )
+    if len(picked) == source.shape[axis]:
+        return x
+    shape = (*source.shape[:axis], len(picked), *source.shape[axis + 1 :])
+    return Tensor(Node("slice", shape, {"x": source}, {"axis": axis, "picked": picked}))
+
+
+def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Joins tensors along an axis that they all have."""
+    if not tensors:
+        raise ValueError("concatenate: expected at least one tensor")
+    joined, *rest = (node_of(tensor) for tensor in tensors)
+    axis = checked_axis("concatenate", axis, joined.shape)
+    before, after = joined.shape[:axis], joined.shape[axis + 1 :]
+    for part in rest:
+        if len(part.shape) <= axis or part.shape != (*before, part.shape[axis], *after):
+            raise ValueError(
+                f"concatenate: {tensors[0].shape} and {part.shape} differ outside axis {axis}"
+            )
+        shape = (*before, joined.shape[axis] + part.shape[axis], *after)
+        joined = Node("concatenate", shape, {"a": joined, "b": part}, {"axis": axis})
+    return Tensor(joined)
+
+
+def _flatten(arguments: Sequence[int | Sequence[int]]) -> tuple[int, ...]:
+    return tuple(operator.index(size) for part in arguments for size in np.atleast_1d(part))
+
+
+def _common_shape(op: str, left: Shape, right: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(left, right)
+    except ValueError:
+        raise ValueError(f"{op}: shapes {left} and {right} do not broadcast") from None
+
+
+def _broadcast(op: str, a: Tensor, b: Tensor | float) -> Tensor:
+    if not isinstance(b, Tensor):
+        raise TypeError(f"{op}: expected a Tensor or a number, got {type(b).__name__}")
+    shape = _common_shape(op, node_of(a).shape, b.shape)
+    # ggml broadcasts only its second operand.
+    if a.shape != shape:
+        a, b = repeat(b, shape), a
+    left, right = node_of(a), node_of(b)
+    return Tensor(Node(op, shape, {"a": left, "b": right}, packing=left.packing or right.packing))
+
+
+def _subscript(x: Tensor, indices: tuple[_Index, ...]) -> Tensor:
+    gaps = [place for place, index in enumerate(indices) if index is ...]
+    spare = x.ndim - len(indices) + len(gaps)
+    if spare < 0 or len(gaps) > 1:
+        raise ValueError(f"slice: {indices} does not fit shape {x.shape}")
+    gap = gaps[0] if gaps else len(indices)
+    shape = []
+    for axis, index in enumerate((*indices[:gap], *[slice(None)] * spare, *indices[gap + 1 :])):
+        if isinstance(index, slice):
+            x = slice_axis(
+                x, axis, index.start, index.stop, 1 if index.step is None else index.step
+            )
+            shape.append(x.shape[axis])
+        elif isinstance(index, int | np.integer):
+            if not -x.shape[axis] <= index < x.shape[axis]:
+                raise IndexError(f"slice: index {index} is out of range for size {x.shape[axis]}")
+            x = slice_axis(x, axis, index, index + 1 or None)
+        else:
+            raise TypeError(f"slice: expected integers, slices or ..., got {index!r}")
+    return x if tuple(shape) == x.shape else reshape(x, shape or [1])

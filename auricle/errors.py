@@ -1,0 +1,21 @@
+"""What Auricle raises for bad data. A bad argument raises ValueError or TypeError."""
+
+
+class AuricleError(Exception):
+    """The base of Auricle's errors."""
+
+
+class AudioError(AuricleError):
+    """Audio that cannot be read or used."""
+
+
+class ModelError(AuricleError):
+    """A model that cannot be found, read, converted or written."""
+
+
+class DeviceError(AuricleError):
+    """A device that is absent, out of memory or unable to run the model."""
+
+
+class AuricleWarning(UserWarning):
+    """Something that did not stop the work, but may make its result a surprise."""

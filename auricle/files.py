@@ -1,0 +1,44 @@
+"""Writing files so that a failure leaves the old one, or none, and never a part."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+PARTIAL_PREFIX, PARTIAL_SUFFIX = ".auricle-", ".part"
+
+
+@contextmanager
+def replacing(path: Path, tag: str | None = None) -> Iterator[BinaryIO]:
+    """A file that takes `path`'s place if the block succeeds.
+
+    A writer that always gives the same `tag` reuses what a killed predecessor left behind.
+    """
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+    if path.exists() and not path.is_file():
+        # A pipe or a device must be written to, not replaced.
+        with path.open("wb") as stream:
+            yield stream
+        return
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f"{PARTIAL_PREFIX}{tag or os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def cause_of(error: BaseException) -> str:
+    """An error's own words, without the number and the path that OSError adds."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

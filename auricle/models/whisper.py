@@ -1,0 +1,76 @@
+"""Whisper's encoder (Radford et al., 2022)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..audio import SAMPLE_RATE
+from ..audio.log_mel import FFT_BINS, LogMel
+from ..engine import Parameter, Tensor, gelu
+from ..engine.ops import positions_for
+from ..modules import Conv1d, LayerNorm, TransformerLayer
+from .base import Config, Floats, FrontEnd, SpeechModel, stored_as
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhisperConfig(Config):
+    mels: int = stored_as("encoder.mels_count")
+    context: int = stored_as("encoder.context_length")
+
+
+class Whisper(SpeechModel):
+    """Takes a log-mel of shape (batch, time, mels)."""
+
+    architecture = "whisper"
+    config_type = WhisperConfig
+    config: WhisperConfig
+    pads = True
+
+    def __init__(self, config: WhisperConfig) -> None:
+        super().__init__(config)
+        self.context = self.max_context = config.context
+        self.mel_filters = Parameter(config.mels, FFT_BINS)
+        self.conv1 = Conv1d(config.mels, config.dim, 3, padding=1)
+        self.conv2 = Conv1d(config.dim, config.dim, 3, stride=2, padding=1)
+        self.positions = Parameter(config.context, config.dim)
+        self.blocks = [
+            TransformerLayer(
+                config.dim, config.heads, config.hidden_dim, key_bias=False, eps=config.eps
+            )
+            for _ in range(config.layers)
+        ]
+        self.final_norm = LayerNorm(config.dim, eps=config.eps)
+
+    def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
+        x = gelu(self.conv1(x))
+        x = gelu(self.conv2(x))
+        x = x + positions_for(x, self.positions)
+        yield x
+        for block in self.blocks:
+            x = block(x)
+            yield x
+
+    def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd:
+        log_mel = LogMel(np.asarray(weights["mel_filters"]))
+
+        def padded_log_mel(samples: Floats, padding: float | None) -> Floats:
+            length = self.context * self.hop
+            if padding is not None:
+                whole_frames = self.frames_with_audio(len(samples)) * self.hop
+                length = round(min(length, whole_frames + padding * SAMPLE_RATE))
+            return log_mel(samples, length)
+
+        return padded_log_mel
+
+    def frames_with_audio(self, samples: int) -> int:
+        return -(-samples // self.hop)
+
+    def output_frames(self, input_rows: int) -> int:
+        return -(-input_rows // 2)
+
+    def input_rows(self, frames: int) -> int:
+        return 2 * frames

@@ -1,0 +1,88 @@
+"""From audio to features: windows, the front end, the model and pooling. `Encoder` is its face."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .audio import SAMPLE_RATE
+from .audio.recording import Floats
+from .audio.samples import model_samples
+from .audio.sources import open_audio
+from .audio.windows import windows
+from .batching import run_in_batches
+from .engine.backend import Settings
+from .engine.clip_runner import ClipRunner
+from .engine.packing import Clip
+from .engine.session import Session
+from .errors import AudioError
+from .options import Options
+from .pooling import pooled
+from .weights_tools.model_file import ModelFile
+
+
+@dataclass
+class Tally:
+    """Filled in as an input is decoded."""
+
+    expected_seconds: float | None = None
+    seconds: float = 0.0
+
+
+class Pipeline:
+    def __init__(self, file: ModelFile, settings: Settings) -> None:
+        self.file = file
+        self.model = file.model
+        self.session = Session(self.model, file.tensors, settings)
+        self.runner = ClipRunner(self.session, self.model.input_rows(self.model.context))
+        self._front_end = self.model.front_end(file.tensors)
+
+    def clips(
+        self, audio: Any, options: Options, tally: Tally | None = None, live: bool = False
+    ) -> Iterator[Clip]:
+        model, tally = self.model, tally or Tally()
+        size = options.window * model.hop + model.lookahead
+        step = (options.window - options.overlap) * model.hop
+        with open_audio(audio, options.sample_rate, live) as recording:
+            if recording.seconds:
+                end = min(options.end or recording.seconds, recording.seconds)
+                tally.expected_seconds = max(end - (options.start or 0), 0)
+            samples = model_samples(recording, options.start, options.end, options.channel)
+            for index, window in enumerate(windows(samples, size, step)):
+                tally.seconds = (index * step + len(window)) / SAMPLE_RATE
+                first, frames = (
+                    options.overlap if index else 0,
+                    model.frames_with_audio(len(window)),
+                )
+                if frames > first:
+                    values = self._front_end(window, options.padding)
+                    last = frames if options.trim else model.output_frames(len(values))
+                    yield Clip(values, range(first, last))
+                elif index == 0:
+                    raise AudioError(
+                        f"{recording.name}: {len(window)} samples at 16 kHz are too few for one "
+                        f"frame of {model.architecture}, which takes {model.hop + model.lookahead}"
+                    )
+
+    def run(self, inputs: Iterable[Iterable[Clip]], options: Options) -> Iterator[Iterator[Floats]]:
+        """For each input in order, the pieces of its result. Reads a batch ahead."""
+        for results in run_in_batches(self.runner, options.selection, inputs):
+            yield _finished(results, options)
+
+    def run_live(self, clips: Iterable[Clip], options: Options) -> Iterator[Floats]:
+        """The pieces of one input's result, each given before any more audio is asked for."""
+        results = (self.runner.submit(options.selection, [clip]).result()[0] for clip in clips)
+        return _finished(results, options)
+
+    def pieces(self, audio: Any, options: Options, tally: Tally | None = None) -> Iterator[Floats]:
+        for pieces in self.run([self.clips(audio, options, tally)], options):
+            yield from pieces
+
+    def close(self) -> None:
+        self.session.close()
+        self.file.close()
+
+
+def _finished(results: Iterable[Floats], options: Options) -> Iterator[Floats]:
+    return pooled((result if options.stacked else result[0] for result in results), options.pool)

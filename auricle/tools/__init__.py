@@ -1,0 +1,1 @@
+"""Private: benchmarks, plots, and the check after a conversion."""

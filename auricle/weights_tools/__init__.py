@@ -1,0 +1,1 @@
+"""Reading checkpoints, and writing, reading and caching GGUF files."""

@@ -1,0 +1,99 @@
+"""A model with its weights, and Auricle's GGUF format for it (docs/weights.md)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ..engine.weights import check_weights
+from ..errors import ModelError
+from ..models import FAMILIES, SpeechModel
+from .gguf_reader import ARCHITECTURE_KEY, GgufReader
+from .stored import MappedFile, StoredTensor
+
+FORMAT_VERSION = 1
+VERSION_KEY = "auricle.format_version"
+ORIGIN_PREFIX = "auricle.origin."
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`origin` says where the weights came from; `files` are those that hold them."""
+
+    model: SpeechModel
+    tensors: Mapping[str, StoredTensor]
+    origin: Mapping[str, str] = field(default_factory=dict)
+    files: tuple[MappedFile, ...] = ()
+    format_version: int = FORMAT_VERSION
+
+    def metadata(self) -> dict[str, Any]:
+        """The GGUF keys, apart from the architecture."""
+        config, prefix = self.model.config, self.model.architecture
+        return {
+            VERSION_KEY: FORMAT_VERSION,
+            **{f"{prefix}.{f.metadata['key']}": getattr(config, f.name) for f in fields(config)},
+            **{ORIGIN_PREFIX + key: value for key, value in self.origin.items()},
+        }
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+
+
+def checked_model(
+    where: str,
+    family: type[SpeechModel],
+    config: Mapping[str, Any],
+    tensors: Callable[[SpeechModel], Mapping[str, StoredTensor]],
+) -> tuple[SpeechModel, dict[str, StoredTensor]]:
+    """Builds a model and checks its tensors, which come back in the model's own order."""
+    try:
+        model = family(family.config_type(**config))
+    except ValueError as error:
+        raise ModelError(f"{where}: bad config: {error}") from None
+    found = tensors(model)
+    if (blocks := block_count(found)) != model.config.layers:
+        raise ModelError(
+            f"{where}: the config says {model.config.layers} layers, but the tensors hold {blocks}"
+        )
+    check_weights(model, {name: tensor.shape for name, tensor in found.items()}, where)
+    return model, {name: found[name] for name in model.parameters()}
+
+
+def block_count(names: Iterable[str]) -> int:
+    return len({match[1] for name in names if (match := re.match(r"blocks\.(\d+)\.", name))})
+
+
+def read_gguf(file: MappedFile) -> ModelFile:
+    reader = GgufReader(file)
+    metadata = reader.metadata
+    architecture, version = metadata.get(ARCHITECTURE_KEY), metadata.get(VERSION_KEY)
+    if architecture not in FAMILIES:
+        raise file.error(
+            f"holds the architecture {architecture!r:.60}; Auricle runs {', '.join(FAMILIES)}"
+        )
+    if type(version) is not int or version < 1:
+        raise file.error("was not written by Auricle; run `auricle convert` on its checkpoint")
+    if version > FORMAT_VERSION:
+        raise file.error(
+            f"has format version {version}, and this Auricle reads up to {FORMAT_VERSION}; "
+            "upgrade Auricle"
+        )
+
+    family, config = FAMILIES[architecture], {}
+    for declared in fields(family.config_type):
+        key = f"{architecture}.{declared.metadata['key']}"
+        if key not in metadata:
+            raise file.error(f"lacks the key {key}")
+        value = metadata[key]
+        # The shortest decimal for a float32 gives back 1e-5, not 9.99999974e-6.
+        config[declared.name] = float(f"{value:.7g}") if type(value) is float else value
+    model, tensors = checked_model(str(file.path), family, config, lambda model: reader.tensors())
+    origin = {
+        key.removeprefix(ORIGIN_PREFIX): str(value)
+        for key, value in metadata.items()
+        if key.startswith(ORIGIN_PREFIX)
+    }
+    return ModelFile(model, tensors, origin, (file,), version)

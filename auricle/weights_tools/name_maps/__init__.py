@@ -1,0 +1,20 @@
+"""For each family, how other frameworks' configs and tensor names become ours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...errors import ModelError
+from .base import NameMap
+from .whisper import WhisperNames
+
+_BY_MODEL_TYPE: dict[str, NameMap] = {"whisper": WhisperNames()}
+
+
+def name_map_for(where: str, config: dict[str, Any]) -> NameMap:
+    model_type = config.get("model_type")
+    if not isinstance(model_type, str) or model_type not in _BY_MODEL_TYPE:
+        raise ModelError(
+            f"{where}: has model_type {model_type!r:.80}; Auricle runs {', '.join(_BY_MODEL_TYPE)}"
+        )
+    return _BY_MODEL_TYPE[model_type]

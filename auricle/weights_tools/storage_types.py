@@ -1,0 +1,73 @@
+"""Chooses the type in which each tensor is stored."""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+
+import numpy as np
+
+from ..engine.weight_types import WEIGHT_TYPES, WeightType
+from ..errors import AuricleWarning
+from .model_file import ModelFile
+from .stored import StoredTensor
+
+F32, F16, BF16 = (WEIGHT_TYPES[name] for name in ("f32", "f16", "bf16"))
+
+# For a row that is not a whole number of blocks: the smallest type that is at least as fine.
+_FALLBACKS = {"q2_k": "q4_0", "q3_k": "q4_0", "q4_k": "q5_0", "q5_k": "q8_0", "q6_k": "q8_0"}
+
+
+def weight_type_named(dtype: str) -> WeightType:
+    if not isinstance(dtype, str) or dtype.lower() not in WEIGHT_TYPES:
+        raise ValueError(f"dtype must be one of {', '.join(WEIGHT_TYPES)}, got {dtype!r}")
+    return WEIGHT_TYPES[dtype.lower()]
+
+
+def requested_types(source: ModelFile, wanted: WeightType) -> dict[str, WeightType]:
+    """Products' matrices take the type. Convolutions are never quantised. The rest stay exact."""
+    types, fallen_back = {}, defaultdict(list)
+    for name, parameter in source.model.parameters().items():
+        if parameter.quantisable:
+            types[name] = wanted
+            while parameter.shape[-1] % types[name].block:
+                types[name] = WEIGHT_TYPES[_FALLBACKS.get(types[name].name, "f16")]
+            if types[name] != wanted:
+                fallen_back[types[name].name, parameter.shape[-1]].append(name)
+        elif parameter.ndim == 3:
+            types[name] = wanted if wanted.block == 1 else F16
+        else:
+            types[name] = F32
+    for (used, width), names in fallen_back.items():
+        warnings.warn(
+            f"{wanted.name} needs rows divisible by {wanted.block}: {len(names)} tensors with rows "
+            f"of {width}, such as {names[0]}, are stored as {used}",
+            AuricleWarning,
+            stacklevel=2,
+        )
+    return types
+
+
+def lossless_types(source: ModelFile) -> dict[str, WeightType]:
+    """The smallest types that change no value."""
+    return {
+        name: _lossless(source.tensors[name])
+        if parameter.quantisable or parameter.ndim == 3
+        else F32
+        for name, parameter in source.model.parameters().items()
+    }
+
+
+def keeps_values(tensor: StoredTensor, weight_type: WeightType) -> bool:
+    if weight_type == F32 or (tensor.raw and weight_type == tensor.type):
+        return True
+    if weight_type.block > 1:
+        return False
+    values = tensor.read()
+    return np.array_equal(weight_type.decode(weight_type.encode(values), tensor.shape), values)
+
+
+def _lossless(tensor: StoredTensor) -> WeightType:
+    if tensor.raw and tensor.type != F32:
+        return tensor.type
+    return next(narrow for narrow in (F16, BF16, F32) if keeps_values(tensor, narrow))

@@ -1,0 +1,195 @@
+"""Each engine in the race, as a function from a model's input to its last hidden state.
+
+Every one runs in a process of its own, so that no thread pool is shared. Exports are kept.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+WORK = Path(__file__).parents[1] / "build/benchmarks"
+LARGE_SHAPE = "large-v3-shape"
+
+
+def folder_for(model):
+    folder = WORK / model.replace("/", "--")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def is_whisper(model):
+    return model == LARGE_SHAPE or "whisper" in model
+
+
+def checkpoint(model):
+    """A hub id as it is; for the large shape, random weights written by transformers."""
+    if model != LARGE_SHAPE:
+        return model
+    folder = folder_for(model) / "checkpoint"
+    if not (folder / "model.safetensors").exists():
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        sizes = {
+            "d_model": 1280,
+            "encoder_layers": 32,
+            "encoder_ffn_dim": 5120,
+            "num_mel_bins": 128,
+        }
+        heads = {"encoder_attention_heads": 20, "decoder_attention_heads": 20}
+        config = transformers.WhisperConfig(**sizes, **heads, decoder_layers=1)
+        transformers.WhisperModel(config).half().save_pretrained(folder)
+    return str(folder)
+
+
+def torch_encoder(model):
+    import torch
+    import transformers
+
+    class LastHiddenState(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            whole = transformers.AutoModel.from_pretrained(
+                checkpoint(model), dtype=torch.float32, attn_implementation="sdpa"
+            )
+            self.encoder = whole.encoder if is_whisper(model) else whole
+
+        def forward(self, x):
+            return self.encoder(x).last_hidden_state
+
+    torch.set_grad_enabled(False)
+    return LastHiddenState().eval()
+
+
+def pytorch(model, example, threads):
+    import torch
+
+    torch.set_num_threads(threads)
+    encoder = torch_encoder(model)
+    return lambda x: encoder(torch.from_numpy(x)).numpy()
+
+
+def onnx_runtime(model, example, threads, int8=False):
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    path = folder_for(model) / "f32.onnx"
+    if not path.exists():
+        import torch
+
+        arguments = (torch.from_numpy(example),)
+        torch.onnx.export(torch_encoder(model), arguments, path, input_names=["x"], dynamo=False)
+    if int8:
+        path, source = path.with_name("int8.onnx"), path
+        if not path.exists():
+            from onnxruntime.quantization import quantize_dynamic
+
+            quantize_dynamic(source, path, op_types_to_quantize=["MatMul"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"x": x})[0]
+
+
+def open_vino(model, example, threads):
+    # Without its telemetry package OpenVINO sends nothing.
+    sys.modules["openvino_telemetry"] = None
+    import openvino
+
+    path = folder_for(model) / "f32.xml"
+    if not path.exists():
+        import torch
+
+        converted = openvino.convert_model(
+            torch_encoder(model), example_input=torch.from_numpy(example), input=example.shape
+        )
+        openvino.save_model(converted, path, compress_to_fp16=False)
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    compiled = openvino.Core().compile_model(path, "CPU", settings)
+    return lambda x: compiled(x)[0]
+
+
+def c_translate(model, example, threads):
+    import ctranslate2
+
+    path = folder_for(model) / "ctranslate2"
+    if not (path / "model.bin").exists():
+        ctranslate2.converters.TransformersConverter(model).convert(str(path), force=True)
+    whisper = ctranslate2.models.Whisper(str(path), compute_type="int8", intra_threads=threads)
+    return lambda x: np.array(whisper.encode(ctranslate2.StorageView.from_array(x)))
+
+
+def ours(model, example, threads, precision="fast", lowering="best"):
+    from auricle.encoder import Encoder
+    from auricle.engine.backend import Settings
+    from auricle.weights_tools.source import Source
+
+    encoder = Encoder(
+        Source.parse(checkpoint(model)), Settings("cpu", precision, threads, lowering)
+    )
+    if is_whisper(model):
+        return encoder.encode_mel
+    return lambda x: encoder.encode(x[0], sample_rate=16000)[None]
+
+
+# The first is the reference.
+ENGINES = {
+    "PyTorch f32": (pytorch, {}),
+    "ONNX Runtime f32": (onnx_runtime, {}),
+    "OpenVINO f32": (open_vino, {}),
+    "ONNX Runtime int8": (onnx_runtime, {"int8": True}),
+    "CTranslate2 int8": (c_translate, {}),
+    "Auricle stock ggml": (ours, {"lowering": "stock"}),
+    "Auricle exact": (ours, {"precision": "exact"}),
+    "Auricle fast": (ours, {}),
+}
+
+
+def model_input(model, audio):
+    """30 s of log-mel for Whisper, or 10 s of normalised samples, as transformers prepares them."""
+    import librosa
+    import transformers
+
+    speech = librosa.load(audio, sr=16000)[0]
+    if is_whisper(model):
+        mels = transformers.AutoConfig.from_pretrained(checkpoint(model)).num_mel_bins
+        # Repeated to fill the window: Auricle skips work on padding, and the others do not.
+        extractor, speech = transformers.WhisperFeatureExtractor(mels), np.resize(speech, 480000)
+    else:
+        extractor, speech = transformers.Wav2Vec2FeatureExtractor(), np.resize(speech, 160000)
+    (values,) = extractor(speech, sampling_rate=16000, return_tensors="np").values()
+    return np.ascontiguousarray(values, np.float32)
+
+
+def serve(engine, model, audio, threads):
+    """Answers each line of stdin with the seconds of one run, after a first line with the error."""
+    import time
+
+    answers, sys.stdout = sys.stdout, sys.stderr
+    folder, is_reference = folder_for(model), engine == next(iter(ENGINES))
+    if is_reference:
+        np.save(folder / "input.npy", model_input(model, audio))
+    example = np.load(folder / "input.npy")
+    build, options = ENGINES[engine]
+    run = build(model, example, threads, **options)
+    result = run(example)
+    if is_reference:
+        np.save(folder / "reference.npy", result)
+    reference = np.load(folder / "reference.npy")
+    error = np.sqrt(np.square(result - reference).sum() / np.square(reference).sum())
+    print(json.dumps(float(error)), file=answers, flush=True)
+    for _ in sys.stdin:
+        started = time.perf_counter()
+        run(example)
+        print(time.perf_counter() - started, file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:4], int(sys.argv[4]))

@@ -1,0 +1,82 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import auricle
+from auricle.cli import run
+
+from . import toys
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def unavailable(what):
+    """CI has every outside resource, so there a missing one is a failure."""
+    (pytest.fail if os.environ.get("AURICLE_TEST_STRICT") else pytest.skip)(what)
+
+
+def load_from_hub(model, **options):
+    try:
+        return auricle.load(model, **options)
+    except auricle.ModelError as error:
+        if "is not cached" not in str(error):
+            raise
+        unavailable(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AURICLE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """A cache that starts empty."""
+    monkeypatch.setenv("AURICLE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """A two-block Whisper whose window is 2 s."""
+    toy = toys.whisper()
+    toy.save(tmp_path_factory.mktemp("toy"))
+    return toy
+
+
+@pytest.fixture(scope="session")
+def encoder(toy, private_cache):
+    with auricle.load(toy.path, device="cpu", precision="exact") as encoder:
+        yield encoder
+
+
+@pytest.fixture(scope="session")
+def tuned_kernels():
+    if not auricle.devices()[0].lowering.startswith("tuned"):
+        unavailable("the tuned kernels do not run here")
+
+
+@pytest.fixture(scope="session")
+def recordings():
+    """Public recordings, which are not part of the project."""
+    folder = Path(os.environ.get("AURICLE_TEST_AUDIO", "-"))
+    if not folder.is_dir():
+        pytest.skip("AURICLE_TEST_AUDIO names no folder of recordings")
+    return folder
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the command in this process. Gives its exit status, stdout and stderr."""
+
+    def call(*arguments):
+        capfd.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return status, *capfd.readouterr()
+
+    return call

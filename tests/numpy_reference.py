@@ -1,0 +1,102 @@
+"""The models in plain float64 NumPy, under Hugging Face's names. Shares no code with Auricle."""
+
+import numpy as np
+from scipy.special import erf
+
+
+def error(ours, reference):
+    assert ours.shape == reference.shape
+    reference = np.asarray(reference, np.float64)
+    return np.linalg.norm(ours - reference) / max(np.linalg.norm(reference), 1e-300)
+
+
+def gelu(x):
+    return x * (1 + erf(x / np.sqrt(2.0))) / 2
+
+
+def gelu_tanh(x):
+    return x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def layer_norm(x, weight=1, bias=0, eps=1e-5):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps) * weight + bias
+
+
+def conv1d(x, weight, bias=0, stride=1, padding=0, dilation=1, groups=1):
+    outputs, channels, taps = weight.shape
+    x = np.pad(x, [(0, 0), np.broadcast_to(padding, 2), (0, 0)])
+    length = (x.shape[1] - dilation * (taps - 1) - 1) // stride + 1
+    result = np.zeros((len(x), length, outputs))
+    for group, rows in enumerate(np.split(np.arange(outputs), groups)):
+        part = x[:, :, group * channels : (group + 1) * channels]
+        for tap in range(taps):
+            result[:, :, rows] += (
+                part[:, tap * dilation :: stride][:, :length] @ weight[rows, :, tap].T
+            )
+    return result + bias
+
+
+def attention(q, k, v, heads, scale=None, mask=0):
+    width = q.shape[-1] // heads
+    q, k, v = (x.reshape(*x.shape[:2], -1, width).transpose(0, 2, 1, 3) for x in (q, k, v))
+    k, v = (np.repeat(x, heads // x.shape[1], axis=1) for x in (k, v))
+    scores = q @ k.swapaxes(-1, -2) * (width**-0.5 if scale is None else scale)
+    mixed = (softmax(scores + mask) @ v).transpose(0, 2, 1, 3)
+    return mixed.reshape(*mixed.shape[:2], -1)
+
+
+class Weights:
+    def __init__(self, tensors, prefix=""):
+        self.tensors, self.prefix = tensors, prefix
+
+    def __truediv__(self, name):
+        return Weights(self.tensors, f"{self.prefix}{name}.")
+
+    def get(self, name):
+        return np.asarray(self.tensors.get(self.prefix + name, 0), np.float64)
+
+    def linear(self, x):
+        return x @ self.get("weight").T + self.get("bias")
+
+    def norm(self, x):
+        return layer_norm(x, self.get("weight"), self.get("bias"))
+
+    def conv(self, x, **options):
+        return conv1d(x, self.get("weight"), self.get("bias"), **options)
+
+    def attend(self, x, heads, mask=0):
+        q, k, v = ((self / f"{name}_proj").linear(x) for name in "qkv")
+        return (self / "out_proj").linear(attention(q, k, v, heads, mask=mask))
+
+
+def log_mel(samples, length, mels=80):
+    import librosa
+
+    padded = np.pad(np.asarray(samples, np.float64), (0, length - len(samples)))
+    padded = np.pad(padded, 200, "reflect")
+    spectrum = librosa.stft(padded, n_fft=400, hop_length=160, center=False)
+    filters = librosa.filters.mel(sr=16000, n_fft=400, n_mels=mels)
+    level = np.log10(np.maximum(filters @ np.abs(spectrum[:, :-1]) ** 2, 1e-10))
+    return (np.maximum(level, level.max() - 8) + 4) / 4
+
+
+def whisper(tensors, config, mel, final_norm=None):
+    """Every hidden state, (layers + 1, batch, frames, dim), of a (batch, mels, time) log-mel."""
+    w = Weights(tensors, "model.encoder.")
+    x = gelu((w / "conv1").conv(np.swapaxes(mel, 1, 2), padding=1))
+    x = gelu((w / "conv2").conv(x, stride=2, padding=1))
+    states = [x := x + w.get("embed_positions.weight")[: x.shape[1]]]
+    for index in range(config["encoder_layers"]):
+        block, heads = w / f"layers.{index}", config["encoder_attention_heads"]
+        x = x + (block / "self_attn").attend((block / "self_attn_layer_norm").norm(x), heads)
+        hidden = gelu((block / "fc1").linear((block / "final_layer_norm").norm(x)))
+        states.append(x := x + (block / "fc2").linear(hidden))
+    normed = {None: [len(states) - 1], True: range(len(states)), False: []}[final_norm]
+    return np.stack(
+        [(w / "layer_norm").norm(x) if i in normed else x for i, x in enumerate(states)]
+    )

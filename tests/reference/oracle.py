@@ -1,0 +1,47 @@
+"""What transformers gives. Runs in the peers' environment, and never imports Auricle."""
+
+import json
+import sys
+import traceback
+from functools import lru_cache
+
+import librosa
+import numpy as np
+import torch
+import transformers
+
+
+@lru_cache(1)
+def pretrained(model):
+    return transformers.AutoModel.from_pretrained(model, dtype=torch.float32).eval()
+
+
+def whisper_window(encoder, samples):
+    """Every hidden state of one window, with the padding's frames."""
+    extractor = transformers.WhisperFeatureExtractor(encoder.config.num_mel_bins)
+    length = encoder.config.max_source_positions * 320
+    mel = extractor(samples, sampling_rate=16000, max_length=length, return_tensors="pt")
+    return torch.cat(encoder(mel.input_features, output_hidden_states=True).hidden_states).numpy()
+
+
+def whisper_states(encoder, audio):
+    samples, size = librosa.load(audio, sr=16000)[0], encoder.config.max_source_positions * 320
+    windows = [samples[first : first + size] for first in range(0, len(samples), size)]
+    return np.concatenate([whisper_window(encoder, w)[:, : -(-len(w) // 320)] for w in windows], 1)
+
+
+def save_states(model, audio, output):
+    np.save(output, whisper_states(pretrained(model).encoder, audio))
+
+
+if __name__ == "__main__":
+    torch.set_grad_enabled(False)
+    transformers.logging.set_verbosity_error()
+    answers, sys.stdout = sys.stdout, sys.stderr
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        try:
+            answer = {"result": globals()[name](*arguments)}
+        except Exception:
+            answer = {"traceback": traceback.format_exc()}
+        print(json.dumps(answer), file=answers, flush=True)

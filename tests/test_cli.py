@@ -1,0 +1,132 @@
+"""The commands on one file, and what they say about bad input."""
+
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+
+from . import toys
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    work = tmp_path / "work"
+    work.mkdir()
+    monkeypatch.chdir(work)
+    soundfile.write("a.wav", np.stack([toys.sound(4.5), toys.sound(4.5, seed=1)], 1), 16000)
+    return work
+
+
+def auricle_process(*arguments, environment=(), **options):
+    command = [sys.executable, "-m", "auricle", *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, env=os.environ | dict(environment), **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("", {}),
+        ("--layers 0,2,-1 --final-norm", {"layers": [0, 2, -1], "final_norm": True}),
+        ("--layers -1 --no-final-norm --pool 7", {"final_norm": False, "pool": 7}),
+        ("--layers all --pool stats", {"layers": "all", "pool": "stats"}),
+        ("--layers 1, --padding 0.2 --no-trim", {"layers": [1], "padding": 0.2, "trim": False}),
+        ("--window 1 --overlap 0.2 --channel 1", {"window": 1, "overlap": 0.2, "channel": 1}),
+        ("--start 0.5 --end 1.25", {"start": 0.5, "end": 1.25}),
+    ],
+)
+def test_embed_writes_what_encode_returns(cli, folder, toy, encoder, flags, options):
+    model = ["-m", toy.path, "--precision", "exact", "--device", "cpu", "--threads", 2]
+    assert cli("embed", "a.wav", "-o", "a.npy", *model, *flags.split())[:2] == (0, "")
+    np.testing.assert_array_equal(np.load("a.npy"), encoder.encode("a.wav", **options))
+    assert sorted(os.listdir()) == ["a.npy", "a.wav"]
+
+
+def test_from_stdin_to_stdout(folder, toy, encoder):
+    flags = [
+        "-o",
+        "-",
+        "-m",
+        toy.path,
+        "--precision",
+        "exact",
+        "--device",
+        "cpu",
+        "--layers",
+        "all",
+    ]
+    done = auricle_process("embed", "-", *flags, input=(folder / "a.wav").read_bytes())
+    expected = encoder.encode("a.wav", layers="all")
+    np.testing.assert_array_equal(np.load(io.BytesIO(done.stdout)), expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("missing.wav -o old.npy", 1, "missing.wav: No such file"),
+        ("empty.wav -o old.npy", 1, "empty.wav: is empty"),
+        ("text.wav -o old.npy", 1, "text.wav: is not audio"),
+        ("a.wav -o old.npy -m ./nothing", 1, "./nothing: there is no such file"),
+        ("a.wav -o old.npy -m text.wav", 1, "text.wav: is not a"),
+        ("a.wav -o old.npy --device abacus", 1, "no device 'abacus'; present: cpu"),
+        ("a.wav -o text.wav/a.npy", 1, "text.wav/a.npy: cannot be written"),
+        ("a.wav -o old.npy --layers 3", 2, "layer 3 is out of range"),
+        ("a.wav -o old.npy --layers one", 2, "expected integers"),
+        ("a.wav -o old.npy --threads 0", 2, "threads must be from 1"),
+    ],
+)
+def test_bad_input_says_why_and_loses_nothing(cli, folder, toy, arguments, status, message):
+    files = {"empty.wav": "", "text.wav": "no sound here\n" * 50, "old.npy": "earlier work"}
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    result = cli("embed", "-m", toy.path, *arguments.split())
+    assert result[:2] == (status, "")
+    assert result[2].lower().count("error") == 1 and message in result[2]
+    assert sorted(os.listdir()) == sorted([*files, "a.wav"])
+    assert (folder / "old.npy").read_text() == "earlier work"
+
+
+def test_no_network(folder):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        environment = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{unused.getsockname()[1]}",
+            "HF_HOME": "hf",
+        }
+        done = auricle_process(
+            "embed", "a.wav", "-o", "a.npy", "-m", "a/b", environment=environment
+        )
+    assert done.returncode == 1 and not (folder / "a.npy").exists()
+    assert (
+        done.stderr
+        == b"error: a/b: is not cached, and the hub cannot be reached; check the network\n"
+    )
+
+
+def test_control_characters_in_names_are_shown_not_sent(cli, folder, toy):
+    assert "\\x1b[2J" in cli("embed", "\x1b[2J.wav", "-o", "a.npy", "-m", toy.path)[2]
+
+
+def test_convert_info_and_devices(cli, folder, toy):
+    assert cli("convert", toy.path, "-o", "toy.gguf", "--dtype", "f32")[:2] == (0, "")
+    summary = json.loads(cli("info", "toy.gguf", "--json")[1])
+    assert (summary["config"]["dim"], list(summary["types"])) == (32, ["f32"])
+    assert summary["bytes"] == os.path.getsize("toy.gguf")
+    assert "whisper" in cli("info", toy.path)[1]
+    assert cli("convert", toy.path, "-o", "toy.gguf", "--dtype", "f7")[0] == 2
+    assert cli("devices")[1].splitlines()[1].startswith("cpu")
+
+
+def test_embedding_a_cached_model_imports_nothing_slow(folder, toy, encoder):
+    environment = {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = auricle_process("embed", "a.wav", "-o", "a.npy", "-m", toy.path, environment=environment)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
+    assert done.returncode == 0 and "numpy" in imported
+    assert not imported & {"librosa", "huggingface_hub", "gguf", "av", "torch", "scipy", "ray"}

@@ -1,0 +1,185 @@
+"""Shape checks, fusion, plans and ownership."""
+
+import gc
+import weakref
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import auricle
+from auricle import engine as ops
+from auricle import modules as nn
+from auricle.engine import session
+from auricle.engine.cpu_count import usable_cores
+from auricle.engine.kernels import library
+
+from .targets import Function
+from .toys import random_weights
+
+
+def compiled(module, **options):
+    weights = random_weights({name: p.shape for name, p in module.parameters().items()})
+    return nn.compile(module, weights, device="cpu", **options)
+
+
+def only_plan(function):
+    (plan,) = function._session._plans.values()
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("module", "shape", "message"),
+    [
+        (nn.Linear(4, 2), (3, 5), r"linear: .*\(\.\.\., 4\), got \(3, 5\)"),
+        (nn.LayerNorm(4), (3, 5), r"LayerNorm: expected \(\.\.\., 4\), got \(3, 5\)"),
+        (nn.Conv1d(4, 2, 3), (1, 9, 5), r"expected \(batch, time, 4\), got \(1, 9, 5\)"),
+        (nn.Conv1d(4, 2, 3, dilation=2), (1, 4, 4), "at least 5 time steps, got 4"),
+        (nn.Transpose((0, 0)), (3, 5), "not an order"),
+        (nn.Repeat((4, 5)), (3, 5), "does not tile"),
+        (nn.Attention(4, 2), (3, 4), r"expected \(batch, time, width\)"),
+        (nn.Gelu(), (3, 0), "positive sizes"),
+        (nn.Gelu(), (1, 1, 1, 1, 1), "1 to 4"),
+        (nn.Repeat((2**20, 2**20)), (1,), "more than"),
+        (Function(lambda x: x @ x), (3, 5), "matmul"),
+        (Function(lambda x: x + x.transpose()), (3, 5), "do not broadcast"),
+        (Function(lambda x: x.reshape(4, -1)), (3, 5), "15 values"),
+        (Function(lambda x: x[2:2]), (3, 5), "empty"),
+        (Function(lambda x: x[::-1]), (3, 5), "backwards"),
+        (Function(lambda x: x + nn.Parameter(5)), (3, 5), "no attribute of the module"),
+    ],
+)
+def test_a_bad_shape_is_an_error_not_an_abort(module, shape, message):
+    with pytest.raises(ValueError, match=message):
+        compiled(module)(np.zeros(shape))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"bias": None}, "Linear: missing bias"),
+        ({"extra": np.ones(1)}, "Linear: unexpected extra"),
+        ({"weight": np.ones((4, 2))}, r"weight has shape \(4, 2\), expected \(2, 4\)"),
+    ],
+)
+def test_loading_is_strict(change, message):
+    weights = {"weight": np.ones((2, 4)), "bias": np.ones(2), **change}
+    with pytest.raises(auricle.ModelError, match=message):
+        nn.compile(nn.Linear(4, 2), {n: w for n, w in weights.items() if w is not None})
+
+
+def test_parameters_are_named_by_attribute_path():
+    module = nn.Module()
+    module.stack = [nn.Linear(2, 3, bias=False), {"gain": nn.Parameter((3,))}]
+    module.tied, module.loop = module.stack[0], module
+    shapes = {name: parameter.shape for name, parameter in module.parameters().items()}
+    assert shapes == {"stack.0.weight": (3, 2), "stack.1.gain": (3,)}
+
+
+def test_a_block_is_four_products_and_an_attention(tuned_kernels):
+    function = compiled(nn.TransformerLayer(32, 2, 64))
+    function(np.ones((1, 5, 32)))
+    steps = only_plan(function).steps
+    assert Counter(step.node.op for step in steps) == {"linear": 4, "attention": 1}
+    assert sum(len(step.graph_nodes) for step in steps) == 6
+
+
+def test_plans_are_reused_and_results_are_the_callers():
+    function = compiled(Function(lambda x: (x * 2, x + 1)))
+    first = function(np.ones(3))
+    plan = only_plan(function)
+    second = function(np.zeros(3))
+    assert only_plan(function) is plan
+    np.testing.assert_array_equal([first, second], [[[2] * 3, [2] * 3], [[0] * 3, [1] * 3]])
+
+
+def test_the_plan_cache_is_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(session, "PLAN_CACHE_BYTES", 3 << 20)
+    function = compiled(nn.Linear(64, 64))
+    for rows in [*range(1000, 1020), 1000]:
+        result = function(np.ones((rows, 64)))
+        np.testing.assert_allclose(result[-1], result[0], rtol=1e-6)
+        assert function._session.plan_bytes <= 3 << 20
+
+
+def test_weights_are_copied_by_compile():
+    weights = {"weight": np.eye(2, dtype=np.float32)}
+    function = nn.compile(nn.Linear(2, 2, bias=False), weights, device="cpu", precision="exact")
+    weights["weight"][:] = 0
+    np.testing.assert_array_equal(function([3.0, 4.0]), [3, 4])
+
+
+def test_close_and_the_finaliser_both_free():
+    with compiled(nn.Linear(2, 2)) as function:
+        function(np.ones(2))
+    assert not function._session._plans
+    with pytest.raises(ValueError, match="closed"):
+        function(np.ones(2))
+
+    function = compiled(nn.Linear(2, 2))
+    function(np.ones(2))
+    free, alive = function._session._free, weakref.ref(function._session)
+    function._session.submit(int).result()  # the worker has let go of the last call
+    del function
+    gc.collect()
+    assert alive() is None and not free.alive
+
+
+@pytest.mark.parametrize("precision", ["fast", "exact"])
+@pytest.mark.parametrize("scale", [0, 1e-25, 1e25])
+def test_products_hold_at_any_scale(precision, scale):
+    weight = np.ones((3, 700), np.float32)  # with equal inputs, the largest sum there can be
+    function = nn.compile(nn.Linear(700, 3, bias=False), {"weight": weight}, precision=precision)
+    np.testing.assert_allclose(function(np.full((2, 700), scale)), 700 * scale, rtol=1e-3)
+
+
+def test_a_nan_stays_in_its_row_and_shows():
+    x = np.ones((3, 40))
+    x[1, 7] = np.nan
+    result = compiled(nn.FeedForward(40, 8))(x)
+    assert np.isnan(result[1]).all() and np.isfinite(result[[0, 2]]).all()
+
+
+def test_public_names():
+    assert all(hasattr(package, n) for package in (auricle, ops, nn) for n in package.__all__)
+    assert not {"Backend", "Plan", "Session", "Node"} & {*ops.__all__, *nn.__all__}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "max 100000"}, 1),
+        ("0::/gone", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_default_threads_respect_the_control_group(
+    tmp_path, monkeypatch, membership, files, expected
+):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(8), raising=False)
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**files, "proc/self/cgroup": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert usable_cores(tmp_path) == expected
+
+
+def test_without_kernels_the_stock_lowering_runs_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(library, "_FOLDER", tmp_path)
+    monkeypatch.delenv("AURICLE_KERNELS", raising=False)
+    with pytest.warns(auricle.AuricleWarning, match="not built"):
+        assert auricle.devices()[0].lowering.startswith("stock (the tuned kernels were not built")
+    assert compiled(nn.Gelu())([10.0]) == 10
+
+
+def test_an_instruction_set_can_be_forced(monkeypatch, tuned_kernels):
+    for isa in library.runnable_instruction_sets():
+        monkeypatch.setenv("AURICLE_KERNELS", isa)
+        assert auricle.devices()[0].lowering == f"tuned ({isa})"
+    monkeypatch.setenv("AURICLE_KERNELS", "stock")
+    assert auricle.devices()[0].lowering.startswith("stock")
+    monkeypatch.setenv("AURICLE_KERNELS", "altivec")
+    with pytest.raises(auricle.DeviceError, match="altivec cannot run here"):
+        auricle.devices()

@@ -1,0 +1,155 @@
+"""Each op and layer against NumPy, on every lowering and device."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from auricle import engine as ops
+from auricle import modules as nn
+
+from . import numpy_reference as ref
+from .targets import every_target
+
+pytestmark = every_target
+
+SAME_IN_NUMPY = {
+    "add": (lambda a, b: a + b, (2, 5, 7), (2, 5, 7)),
+    "add broadcasts right": (lambda a, b: a + b, (2, 5, 7), (5, 1)),
+    "add broadcasts left": (lambda a, b: a + b, (7,), (2, 5, 7)),
+    "add broadcasts both": (lambda a, b: a + b, (3, 1, 4, 1), (2, 1, 5)),
+    "add to itself": (lambda a: a + a, (9,)),
+    "multiply": (lambda a, b: a * b, (4, 1, 3), (6, 3)),
+    "numbers": (lambda a, b: 1 - (2 * a + 0.5) / 3 - b, (4, 3), (3,)),
+    "matmul": (lambda a, b: a @ b, (5, 7), (7, 3)),
+    "matmul broadcasts": (lambda a, b: a @ b, (2, 1, 5, 8), (3, 8, 4)),
+    "matmul broadcasts left": (lambda a, b: a @ b, (5, 8), (3, 8, 4)),
+    "reshape": (lambda a: a.reshape(3, -1, 2), (4, 6)),
+    "reshape of a result": (lambda a: (a * 2).reshape((-1,)), (4, 6)),
+    "three-cycle": (lambda a: a.transpose(1, 2, 0), (2, 3, 4)),
+    "four axes": (lambda a: a.transpose(2, 0, 3, 1), (2, 3, 4, 5)),
+    "reversed axes": (lambda a: a.transpose(), (2, 3, 4)),
+    "slice": (lambda a: a[1:, :-1, 2:5], (3, 4, 6)),
+    "slice with steps": (lambda a: a[::2, ..., 1::3], (5, 2, 3, 8)),
+    "index": (lambda a: a[-1, :, 2], (3, 4, 6)),
+    "slice of a transpose": (lambda a: a.transpose(1, 0)[1:3] + 1, (3, 4)),
+    "identity": (lambda a: a, (3, 4)),
+    "an unused input": (lambda a, b: a * 2, (3,), (4,)),
+}
+
+
+@pytest.mark.parametrize("name", SAME_IN_NUMPY)
+def test_operators_mean_what_they_do_in_numpy(target, name):
+    function, *shapes = SAME_IN_NUMPY[name]
+    target.check(function, function, *shapes)
+
+
+LAYERS = {
+    "gelu": (nn.Gelu(), ref.gelu, (3, 37)),
+    "gelu, wide range": (lambda x: ops.gelu(x * 30), lambda x: ref.gelu(x * 30), (200,)),
+    "gelu tanh": (nn.Gelu("tanh"), ref.gelu_tanh, (3, 37)),
+    "sigmoid": (ops.sigmoid, lambda x: 1 / (1 + np.exp(-x)), (3, 37)),
+    "softmax": (ops.softmax, ref.softmax, (2, 3, 37)),
+    "transpose": (nn.Transpose((0, 2, 1)), lambda x: x.swapaxes(1, 2), (2, 3, 4)),
+    "repeat": (nn.Repeat((2, 6, 4)), lambda x: np.tile(x, (2, 2, 1)), (3, 4)),
+    "constant": (lambda x: x + ops.constant([1, 2, 3]), lambda x: np.add(x, [1, 2, 3]), (2, 3)),
+    "concatenate": (
+        lambda a, b: ops.concatenate([a, b, a], 1),
+        lambda a, b: np.concatenate([a, b, a], 1),
+        (2, 3, 4),
+        (2, 1, 4),
+    ),
+    "layer norm": (nn.LayerNorm(37), lambda x, w: ref.layer_norm(x, **w), (2, 5, 37)),
+    "bare layer norm": (nn.LayerNorm(9, weight=False, bias=False), ref.layer_norm, (4, 9)),
+    "layer norm, no bias": (
+        nn.LayerNorm(9, bias=False, eps=0.5),
+        lambda x, w: ref.layer_norm(x, **w, eps=0.5),
+        (9,),
+    ),
+    "linear": (nn.Linear(33, 19), lambda x, w: ref.Weights(w).linear(x), (2, 3, 5, 33)),
+    "linear of a vector": (nn.Linear(1, 1, bias=False), lambda x, w: x @ w["weight"].T, (1,)),
+    "deep linear": (nn.Linear(1100, 300), lambda x, w: ref.Weights(w).linear(x), (101, 1100)),
+    "computed weight": (ops.linear, lambda x, w: x @ w.T, (4, 9), (5, 9)),
+    "computed kernel": (ops.conv1d, ref.conv1d, (2, 9, 4), (5, 4, 3)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer(target, name):
+    target.check(*LAYERS[name])
+
+
+@given(st.data())
+def test_conv1d(target, data):
+    def draw(low, high):
+        return data.draw(st.integers(low, high))
+
+    options = {"stride": draw(1, 3), "dilation": draw(1, 3), "groups": draw(1, 3)}
+    options["padding"] = (draw(0, 4), draw(0, 4))
+    taps, length = draw(1, 5), draw(1, 70)
+    assume(length + sum(options["padding"]) > options["dilation"] * (taps - 1))
+    channels, outputs = (options["groups"] * draw(1, 20) for _ in range(2))
+    target.check(
+        nn.Conv1d(channels, outputs, taps, **options),
+        lambda x, w: ref.conv1d(x, **w, **options),
+        (draw(1, 3), length, channels),
+    )
+
+
+@pytest.mark.parametrize(
+    ("batch", "queries", "keys", "heads", "width"),
+    [(1, 1, 1, 1, 1), (2, 7, 7, 3, 5), (3, 70, 300, 2, 64), (1, 5, 600, 1, 200), (1, 9, 9, 1, 264)],
+)
+def test_attention(target, batch, queries, keys, heads, width):
+    target.check(
+        lambda q, k, v: ops.attention(q, k, v, heads=heads),
+        lambda q, k, v: ref.attention(q, k, v, heads),
+        *((batch, length, heads * width) for length in (queries, keys, keys)),
+    )
+
+
+def self_attention(x, w, heads, **options):
+    q, k, v = ((w / name).linear(x) for name in ("query", "key", "value"))
+    return (w / "output").linear(ref.attention(q, k, v, heads, **options))
+
+
+def feed_forward(x, w):
+    return (w / "down").linear(ref.gelu((w / "up").linear(x)))
+
+
+def test_feed_forward(target):
+    target.check(nn.FeedForward(24, 50), lambda x, w: feed_forward(x, ref.Weights(w)), (2, 9, 24))
+
+
+@pytest.mark.parametrize("dim", [24, 21])
+def test_attention_layer(target, dim):
+    target.check(
+        nn.Attention(dim, 3), lambda x, w: self_attention(x, ref.Weights(w), 3), (2, 9, dim)
+    )
+
+
+def test_transformer_layer(target):
+    def expected(x, weights):
+        w = ref.Weights(weights)
+        x = x + self_attention((w / "attention_norm").norm(x), w / "attention", 2)
+        return x + feed_forward((w / "mlp_norm").norm(x), w / "mlp")
+
+    target.check(nn.TransformerLayer(128, 2, 80, key_bias=False), expected, (3, 67, 128))
+
+
+def test_a_value_needed_elsewhere_is_not_fused_away(target):
+    class Reuses(nn.Module):
+        def __init__(self):
+            self.norm, self.linear = nn.LayerNorm(8), nn.Linear(8, 8)
+
+        def __call__(self, x):
+            normed = self.norm(x)
+            product = self.linear(normed)
+            return ops.gelu(ops.gelu(product) + product) * normed
+
+    def expected(x, weights):
+        normed = (ref.Weights(weights) / "norm").norm(x)
+        product = (ref.Weights(weights) / "linear").linear(normed)
+        return ref.gelu(ref.gelu(product) + product) * normed
+
+    target.check(Reuses(), expected, (5, 8))

@@ -1,0 +1,263 @@
+/* Checks one instruction set's kernels against plain double arithmetic.
+ *
+ * A C program, so that it also runs under sanitizers and emulators. Every buffer has exactly the
+ * size that the kernels ask for, and starts as NaN.
+ */
+#include <math.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels.h"
+
+#define MAX_THREADS 16
+#define MAX_CLIPS 4
+#define PICK(...)                                                                                  \
+    (((int[]){__VA_ARGS__})[between(0, sizeof((int[]){__VA_ARGS__}) / sizeof(int) - 1)])
+
+static int failures, checks;
+static void *allocations[64];
+static int allocation_count;
+
+static int between(int low, int high) {
+    static uint64_t state = 1;
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return low + (int)((state >> 33) % (uint64_t)(high - low + 1));
+}
+
+static float *blank(int64_t count) {
+    float *values = malloc(count ? count * sizeof(float) : 1);
+    memset(values, 0xff, count * sizeof(float));
+    return allocations[allocation_count++] = values;
+}
+
+static float *noise(int64_t count, float scale) {
+    float *values = blank(count);
+    for (int64_t i = 0; i < count; i++) values[i] = scale * (between(-1000, 1000) / 1000.0f);
+    return values;
+}
+
+typedef void kernel(void *node, int thread, int threads, void *args);
+typedef struct {
+    kernel *function;
+    int thread, threads;
+    void *args;
+} call;
+
+static void *make_call(void *pointer) {
+    call *c = pointer;
+    c->function(NULL, c->thread, c->threads, c->args);
+    return NULL;
+}
+
+static void run(kernel *function, void *args, int threads) {
+    pthread_t handles[MAX_THREADS];
+    call calls[MAX_THREADS];
+    for (int i = 0; i < threads; i++) {
+        calls[i] = (call){function, i, threads, args};
+        pthread_create(handles + i, NULL, make_call, calls + i);
+    }
+    for (int i = 0; i < threads; i++) pthread_join(handles[i], NULL);
+}
+
+/* Runs the kernels on one thread and on several, which must agree to the bit, and with `expected`.
+ */
+static void check(const char *name, kernel *first, kernel *second, void *args, float *output,
+                  const double *expected, int64_t count, double tolerance) {
+    workspace *work = args;
+    float *alone = blank(count);
+    for (int pass = 0; pass < 2; pass++) {
+        const int threads = pass ? between(2, MAX_THREADS) : 1;
+        memcpy(alone, output, count * sizeof(float));
+        memset(output, 0xff, count * sizeof(float));
+        work->scratch = blank(threads * work->scratch_words);
+        run(first, args, threads);
+        if (second) run(second, args, threads);
+    }
+    double wrong = 0, whole = 0;
+    for (int64_t i = 0; i < count; i++)
+        wrong += pow(output[i] - expected[i], 2), whole += pow(expected[i], 2);
+    const bool same = !memcmp(alone, output, count * sizeof(float));
+    if (!(sqrt(wrong) <= tolerance * sqrt(whole)) || !same || work->next_task) {
+        printf("%s, check %d: error %g, same bits %d\n", name, checks, sqrt(wrong / whole), same);
+        failures++;
+    }
+    checks++;
+    while (allocation_count) free(allocations[--allocation_count]);
+}
+
+static double *expectation(int64_t count) { return memset(blank(2 * count), 0, 8 * count); }
+
+static void normalise(const norm_spec *norm, const float *row, int width, double *result) {
+    double mean = 0, variance = 0;
+    for (int i = 0; i < width && norm->kind == NORM_LAYER; i++) mean += (double)row[i] / width;
+    for (int i = 0; i < width; i++) variance += pow(row[i] - mean, 2) / width;
+    for (int i = 0; i < width; i++) {
+        result[i] = norm->kind ? (row[i] - mean) / sqrt(variance + norm->epsilon) : row[i];
+        if (norm->weight) result[i] *= norm->weight[i];
+        if (norm->bias) result[i] += norm->bias[i];
+    }
+}
+
+static double finished(const finish_spec *finish, double x, int64_t offset) {
+    if (finish->activation == ACTIVATION_GELU) x *= erfc(-x / sqrt(2)) / 2;
+    if (finish->activation == ACTIVATION_GELU_TANH)
+        x *= (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    return x + (finish->residual ? finish->residual[offset] : 0);
+}
+
+static norm_spec any_norm(int width) {
+    const int kind = between(NORM_NONE, NORM_RMS);
+    return (norm_spec){kind, kind && between(0, 1) ? noise(width, 1) : NULL,
+                       kind && between(0, 1) ? noise(width, 1) : NULL, 1e-5};
+}
+
+static void check_product(int64_t format) {
+    const bool convolves = between(0, 1);
+    const int groups = convolves ? PICK(1, 1, 3) : 1, taps = convolves ? between(2, 4) : 1;
+    const int channels = convolves ? PICK(1, 7, 80) : PICK(3, 15, 16, 17, 129, 256, 531);
+    const int outputs = PICK(5, 16, 33, 259), depth = taps * channels,
+              clips = between(1, MAX_CLIPS);
+    const float scale = ((float[]){1, 1, 1, 1e-24f, 1e24f})[between(0, 4)];
+    product_args args = {.format = format,
+                         .input_width = groups * channels,
+                         .taps = taps,
+                         .output_width = groups * outputs,
+                         .groups = groups,
+                         .stride = 1,
+                         .dilation = 1};
+    if (convolves)
+        args.stride = between(1, 2), args.dilation = PICK(1, 1, 2),
+        args.left_padding = between(0, 2);
+    else if (scale == 1) args.norm = any_norm(channels);
+
+    int32_t in[MAX_CLIPS + 2] = {clips}, out[MAX_CLIPS + 2] = {clips};
+    for (int clip = 0; clip < clips; clip++) {
+        const int length = PICK(0, 1, 5, 13, 49, 110);
+        in[clip + 2] = in[clip + 1] + length;
+        out[clip + 2] = out[clip + 1] + (length + args.stride - 1) / args.stride;
+    }
+    const int64_t rows = in[clips + 1], width = args.input_width;
+    const int64_t count = out[clips + 1] * args.output_width;
+    float *input = noise(rows * width, scale), *weight = noise(groups * outputs * depth, 1);
+    /* Rows of zeros; or equal values everywhere, which repeat and give the largest sums. */
+    const int pattern = between(0, 4);
+    for (int64_t i = 0; i < rows * width && pattern == 0; i++) input[i] *= i / width % 3;
+    if (pattern == 1 && !args.norm.kind) {
+        for (int64_t i = 0; i < rows * width; i++) input[i] = scale;
+        for (int i = 0; i < groups * outputs * depth; i++) weight[i] = 1;
+    }
+
+    const int64_t words = auricle_matrix_words(format, outputs, depth);
+    word *panels = (word *)blank(groups * words);
+    for (int group = 0; group < groups; group++)
+        auricle_pack_matrix(format, weight + group * outputs * depth, outputs, depth,
+                            panels + group * words);
+    args.input = input, args.input_bounds = in, args.output_bounds = out, args.panels = panels;
+    args.bias = between(0, 1) ? noise(args.output_width, scale) : NULL;
+    args.finish =
+        (finish_spec){between(0, 2), between(0, 1) ? noise(count, scale) : NULL, blank(count)};
+    args.work.scratch_words = auricle_product_scratch_words(&args);
+
+    double *expected = expectation(count), *x = expectation(width);
+    for (int clip = 0; clip < clips; clip++)
+        for (int row = out[clip + 1]; row < out[clip + 2]; row++) {
+            double *sums = expected + row * args.output_width;
+            for (int tap = 0; tap < taps; tap++) {
+                const int time = in[clip + 1] + (row - out[clip + 1]) * args.stride -
+                                 args.left_padding + tap * args.dilation;
+                if (time < in[clip + 1] || time >= in[clip + 2]) continue;
+                normalise(&args.norm, input + time * width, width, x);
+                for (int o = 0; o < args.output_width; o++)
+                    for (int c = 0; c < channels; c++)
+                        sums[o] +=
+                            x[o / outputs * channels + c] * weight[o * depth + tap * channels + c];
+            }
+            for (int o = 0; o < args.output_width; o++)
+                sums[o] = finished(&args.finish, sums[o] + (args.bias ? args.bias[o] : 0),
+                                   sums + o - expected);
+        }
+    check("product", auricle_product, NULL, &args, args.finish.output, expected, count,
+          format == FORMAT_F32 ? 5e-6 : 5e-4);
+}
+
+static void check_attention(int64_t format) {
+    const int key_heads = between(1, 2), heads = key_heads * between(1, 2);
+    const int width = PICK(1, 5, 32, 64, 64, 130, 256), clips = between(1, 3), spare = PICK(0, 3);
+    int32_t asking[MAX_CLIPS + 2] = {clips}, seen[MAX_CLIPS + 2] = {clips};
+    for (int clip = 0; clip < clips; clip++) {
+        asking[clip + 2] = asking[clip + 1] + PICK(0, 1, 7, 50);
+        seen[clip + 2] = seen[clip + 1] + PICK(1, 2, 17, 33, 128, 257, 530);
+    }
+    const int64_t queries = asking[clips + 1], keys = seen[clips + 1],
+                  count = queries * heads * width;
+    attention_args args = {.format = format,
+                           .query_bounds = asking,
+                           .key_bounds = seen,
+                           .heads = heads,
+                           .key_heads = key_heads,
+                           .head_width = width,
+                           .scale = PICK(0, 1, 20) / sqrt(width)};
+    args.query_stride = heads * width + spare,
+    args.key_stride = args.value_stride = key_heads * width + spare;
+    args.queries = noise(queries * args.query_stride, 1),
+    args.keys = noise(keys * args.key_stride, 1);
+    args.values =
+        noise(keys * args.value_stride, ((float[]){0, 1, 1, 1e-12f, 1e24f})[between(0, 4)]);
+    args.packed = (word *)blank(auricle_packed_heads_words(&args, keys, clips));
+    args.output = blank(count);
+    args.work.scratch_words = auricle_attention_scratch_words(&args);
+
+    double *expected = expectation(count);
+    for (int clip = 0; clip < clips; clip++)
+        for (int query = asking[clip + 1]; query < asking[clip + 2]; query++)
+            for (int head = 0; head < heads; head++) {
+                double total = 0, *sums = expected + (query * heads + head) * width;
+                const float *q = args.queries + query * args.query_stride + head * width;
+                for (int key = seen[clip + 1]; key < seen[clip + 2]; key++) {
+                    const int64_t at = key * args.key_stride + head / (heads / key_heads) * width;
+                    double score = 0;
+                    for (int i = 0; i < width; i++) score += args.scale * q[i] * args.keys[at + i];
+                    const double weight = exp(score);
+                    total += weight;
+                    for (int i = 0; i < width; i++) sums[i] += weight * args.values[at + i];
+                }
+                for (int i = 0; i < width; i++) sums[i] /= total;
+            }
+    check("attention", auricle_pack_heads, auricle_attention, &args, args.output, expected, count,
+          format == FORMAT_F32 ? 1e-5 : 1e-3);
+}
+
+static void check_rows(void) {
+    const int width = PICK(3, 16, 37, 512), rows = PICK(0, 1, 33, 100), count = rows * width;
+    int32_t bounds[] = {1, 0, rows}, *sources = between(0, 1) ? (int32_t *)blank(rows) : NULL;
+    for (int row = 0; row < rows && sources; row++) sources[row] = between(0, rows - 1);
+    rows_args args = {.input = noise(count, PICK(1, 10, 800)),
+                      .bounds = bounds,
+                      .source_rows = sources,
+                      .width = width};
+    args.norm = any_norm(width);
+    args.finish =
+        (finish_spec){between(0, 2), between(0, 1) ? noise(count, 1) : NULL, blank(count)};
+
+    double *expected = expectation(count);
+    for (int row = 0; row < rows; row++)
+        normalise(&args.norm, args.input + (sources ? sources[row] : row) * width, width,
+                  expected + row * width);
+    for (int i = 0; i < count; i++) expected[i] = finished(&args.finish, expected[i], i);
+    check("rows", auricle_map_rows, NULL, &args, args.finish.output, expected, count, 2e-6);
+}
+
+int main(int argc, char **argv) {
+    for (int round = 0; round < (argc > 1 ? atoi(argv[1]) : 20); round++) {
+        for (int format = FORMAT_F32; format <= FORMAT_INT16; format++) {
+            check_product(format);
+            check_attention(format);
+        }
+        check_rows();
+    }
+    printf("%d checks, %d failures\n", checks, failures);
+    return failures != 0;
+}
