@@ -16,6 +16,7 @@ import click
 from .. import __version__
 from ..errors import AuricleError
 from ..files import cause_of
+from .bench import bench
 from .embed import embed
 from .models import convert, devices, info
 from .printing import say
@@ -33,7 +34,7 @@ def command() -> None:
     """
 
 
-for subcommand in (embed, convert, info, devices):
+for subcommand in (embed, convert, info, devices, bench):
     command.add_command(subcommand)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, Protocol
@@ -59,16 +60,19 @@ class ClipRunner:
         """For each clip, an array of shape (outputs, kept rows, channels)."""
         return self._session.submit(self._run, forward, clips)
 
-    def profile(self, forward: Forward, clips: Sequence[Clip]) -> list[tuple[Step, float]]:
-        def timed_steps() -> list[tuple[Step, float]]:
+    def build(self, forward: Forward, clips: Sequence[Clip]) -> list[tuple[Step, int]]:
+        """Builds the plan for these clips. Returns its steps, and the operations in each."""
+        plan, batch, _ = self._session.submit(self._prepare, forward, clips).result()
+        return [(step, _operations(step.node, batch)) for step in plan.steps]
+
+    def profile(self, forward: Forward, clips: Sequence[Clip]) -> list[float]:
+        """The seconds that each step takes."""
+
+        def timed_steps() -> list[float]:
             plan, batch, values = self._prepare(forward, clips)
-            return list(zip(plan.steps, plan.profile([values], batch), strict=True))
+            return plan.profile([values], batch)
 
         return self._session.submit(timed_steps).result()
-
-    def build(self, forward: Forward, clips: Sequence[Clip]) -> None:
-        """Builds the plan for these clips, and stores its weights, without running it."""
-        self._session.submit(self._prepare, forward, clips).result()
 
     def _run(self, forward: Forward, clips: Sequence[Clip]) -> list[Floats]:
         try:
@@ -111,6 +115,16 @@ class ClipRunner:
         )
         slots = _bucket(len(lengths), 4, 1)
         return _Layout(slots, capacity, 1, sum(lengths) == slots * capacity)
+
+
+def _operations(node: Node, batch: Batch) -> int:
+    """The multiplications and additions of a node's matrix products."""
+    if node.op not in ("linear", "conv1d", "attention"):
+        return 0
+    rows = packing_of(node).lengths(batch)
+    if node.op == "attention":
+        return 4 * int(rows @ packing_of(node.inputs["k"]).lengths(batch)) * node.shape[-1]
+    return 2 * int(rows.sum()) * math.prod(node.inputs["weight"].shape)
 
 
 def _bucket(size: int, steps_per_doubling: int, least_step: int) -> int:

@@ -79,6 +79,9 @@ class Session:
     def plan_bytes(self) -> int:
         return sum(plan.size for plan in self._plans.values())
 
+    def drop_plans(self) -> None:
+        self.submit(_drop_plans, self._plans).result()
+
     def close(self) -> None:
         with self._lock:
             self._closed = True

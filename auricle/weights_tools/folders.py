@@ -76,9 +76,11 @@ class HubFolder(Folder):
             if self._commit and offline:
                 return None
             raise self._failure(error) from None
-        except errors.EntryNotFoundError:
-            return None
         except Exception as error:
+            # A mirror's 404 does not say what is missing, as the hub's does.
+            unexplained = type(error) is errors.HfHubHTTPError and error.response.status_code == 404
+            if unexplained or isinstance(error, errors.EntryNotFoundError):
+                return None
             # The client's errors, its HTTP library's and the disk's share no base.
             raise self._failure(error) from None
         self._commit = path.parent.name

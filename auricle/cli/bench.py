@@ -1,0 +1,96 @@
+"""`auricle bench`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from .flags import json_flag, revision_flag, threads_flag, usage_errors
+from .printing import print_table, say
+
+# Each column's key, heading and format.
+_COLUMNS = {
+    "device": ("device", ""),
+    "precision": ("precision", ""),
+    "step": ("step", ""),
+    "name": ("", ""),
+    "load_ms": ("load ms", ".0f"),
+    "plan_ms": ("plan ms", ".1f"),
+    "p50_ms": ("p50 ms", ".0f"),
+    "p95_ms": ("p95 ms", ".0f"),
+    "ms": ("ms", ".1f"),
+    "share": ("share", ".1%"),
+    "speedup": ("speed-up", ".2f"),
+    "gops": ("Gop/s", ".0f"),
+    "peak_gops": ("peak Gop/s", ".0f"),
+    "times_real_time": ("x real time", ".1f"),
+    "peak_memory_mib": ("peak MiB", ".0f"),
+    "error": ("error", ".1e"),
+}
+
+
+@click.command()
+@click.argument("model", default="openai/whisper-base")
+@revision_flag
+@click.option("--device", "devices", multiple=True, help="Repeatable.  [default: every device]")
+@click.option("--precision", type=click.Choice(["fast", "exact"]), help="[default: both]")
+@threads_flag
+@click.option("--runs", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--profile", is_flag=True, help="Also give the time of each layer and each op.")
+@click.option("--ladder", is_flag=True, help="Also show what each step of tuning buys on the CPU.")
+@json_flag
+def bench(
+    model: str,
+    revision: str | None,
+    devices: Sequence[str],
+    precision: Any,
+    threads: int | None,
+    runs: int,
+    profile: bool,
+    ladder: bool,
+    as_json: bool,
+) -> None:
+    """Time a model on one full window of speech.
+
+    MODEL is as for embed, or large-v3-shape for that shape with random weights. The error is
+    against exact precision on the CPU.
+    """
+    from ..engine import devices as registry
+    from ..engine.backend import Settings
+    from ..tools.bench import Benchmark
+
+    names = [registry.find_device(name)[0].name for name in devices]
+    benchmark, results = Benchmark(model, revision, runs, threads), []
+    with usage_errors():
+        targets = [
+            Settings(name, each, threads)
+            for name in names or [device.name for device in registry.devices()]
+            for each in ([precision] if precision else ["exact", "fast"])
+        ]
+        for row in benchmark.measure(targets, profile):
+            say("measured {device} ({description}, {lowering}), {precision}".format(**row))
+            results.append(row)
+    steps = benchmark.ladder() if ladder else []
+    if as_json:
+        click.echo(json.dumps({"model": model, "results": results, "ladder": steps}, indent=2))
+        return
+    _print_rows(results)
+    for row in results:
+        for title, parts in row.get("profile", {}).items():
+            click.echo(f"\n{row['device']}, {row['precision']}: {title}")
+            _print_rows(parts)
+    if steps:
+        click.echo()
+        _print_rows(steps)
+
+
+def _print_rows(rows: Sequence[dict[str, Any]]) -> None:
+    columns = {key: column for key, column in _COLUMNS.items() if key in rows[0]}
+    cells = [
+        ["-" if row[key] is None else format(row[key], form) for key, (_, form) in columns.items()]
+        for row in rows
+    ]
+    print_table([[heading for heading, _ in columns.values()], *cells])

@@ -1,0 +1,56 @@
+"""What the tools run: a model, and a window of speech for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..audio import SAMPLE_RATE
+from ..audio.log_mel import mel_filters
+from ..audio.recording import Floats
+from ..audio.samples import model_samples
+from ..audio.sources import open_audio
+from ..models.whisper import Whisper, WhisperConfig
+from ..weights_tools.cache import open_model
+from ..weights_tools.model_file import ModelFile
+from ..weights_tools.source import Source
+from ..weights_tools.stored import StoredTensor
+
+# Made by scripts/make_sample.py with a speech synthesiser.
+SAMPLE = Path(__file__).with_name("sample.flac")
+LARGE_SHAPE = "large-v3-shape"
+
+
+def open_workload(model: str, revision: str | None = None) -> ModelFile:
+    if model != LARGE_SHAPE:
+        return open_model(Source.parse(model, revision))
+    config = WhisperConfig(dim=1280, layers=32, heads=20, hidden_dim=5120, mels=128, context=1500)
+    large = Whisper(config)
+    tensors = {
+        name: StoredTensor(parameter.shape, partial(_random_weight, name, parameter.shape, seed))
+        for seed, (name, parameter) in enumerate(large.parameters().items())
+    }
+    return ModelFile(large, tensors)
+
+
+def speech(seconds: float) -> Floats:
+    """The sample, repeated to this length."""
+    with open_audio(SAMPLE) as recording:
+        samples = np.concatenate(list(model_samples(recording)))
+    return np.resize(samples, round(seconds * SAMPLE_RATE))
+
+
+def relative_error(ours: np.ndarray[Any, Any], reference: np.ndarray[Any, Any]) -> float:
+    wrong, whole = (np.square(x).sum(dtype=np.float64) for x in (ours - reference, reference))
+    return float(np.sqrt(wrong / whole)) if wrong else 0.0
+
+
+def _random_weight(name: str, shape: Sequence[int], seed: int) -> Floats:
+    if name == "mel_filters":
+        return mel_filters(shape[0])
+    values = np.random.default_rng(seed).random(shape, np.float32) - np.float32(0.5)
+    return values * np.float32(0.07) + np.float32(name.endswith("norm.weight"))

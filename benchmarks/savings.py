@@ -1,0 +1,55 @@
+"""Auricle against itself: threads, fewer layers, short clips, and many distinct lengths."""
+
+import argparse
+import statistics
+import time
+
+import numpy as np
+
+import auricle
+from auricle.tools.bench import peak_memory
+from auricle.tools.workloads import speech
+
+
+def interleaved(cases, rounds):
+    """Each case's median seconds, after one run to warm up."""
+    seconds = {name: [] for name in cases}
+    for _ in range(rounds + 1):
+        for name, work in cases.items():
+            started = time.perf_counter()
+            work()
+            seconds[name].append(time.perf_counter() - started)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", default="openai/whisper-base")
+    parser.add_argument("--rounds", type=int, default=11)
+    arguments = parser.parse_args()
+
+    one, two = (auricle.load(arguments.model, device="cpu", threads=n) for n in (1, 2))
+    window, rate = speech(30), {"sample_rate": 16000}
+    clips = [window[:n] for n in np.random.default_rng(0).integers(16000, 48000, 45)]
+    clip_seconds = sum(map(len, clips)) / 16000
+    cases = {
+        "whole": lambda: two.encode(window, **rate),
+        "one thread": lambda: one.encode(window, **rate),
+        "layers=2": lambda: two.encode(window, layers=2, **rate),
+        "a 3 s clip": lambda: two.encode(window[:48000], **rate),
+        "1 to 3 s clips, padding=0, per 30 s": lambda: list(two.encode_many(clips, padding=0, **rate)),
+    }
+    seconds = interleaved(cases, arguments.rounds)
+    seconds[list(cases)[-1]] *= 30 / clip_seconds
+    for name, taken in seconds.items():
+        print(f"{name:38}{1000 * taken:7.0f} ms{taken / seconds['whole']:7.2f} of a whole window")
+
+    for first in (1000, 2000, 3000):
+        for _ in two.encode_many((window[:n] for n in range(first, first + 1000)), padding=0, **rate):
+            pass
+        plans = len(two._pipeline.session._plans)
+        print(f"after {first} distinct lengths: {plans} plans, peak {peak_memory() / 2**20:.0f} MiB")
+
+
+if __name__ == "__main__":
+    main()
