@@ -37,7 +37,9 @@ def main():
         "one thread": lambda: one.encode(window, **rate),
         "layers=2": lambda: two.encode(window, layers=2, **rate),
         "a 3 s clip": lambda: two.encode(window[:48000], **rate),
-        "1 to 3 s clips, padding=0, per 30 s": lambda: list(two.encode_many(clips, padding=0, **rate)),
+        "1 to 3 s clips, padding=0, per 30 s": lambda: list(
+            two.encode_many(clips, padding=0, **rate)
+        ),
     }
     seconds = interleaved(cases, arguments.rounds)
     seconds[list(cases)[-1]] *= 30 / clip_seconds
@@ -45,10 +47,14 @@ def main():
         print(f"{name:38}{1000 * taken:7.0f} ms{taken / seconds['whole']:7.2f} of a whole window")
 
     for first in (1000, 2000, 3000):
-        for _ in two.encode_many((window[:n] for n in range(first, first + 1000)), padding=0, **rate):
+        for _ in two.encode_many(
+            (window[:n] for n in range(first, first + 1000)), padding=0, **rate
+        ):
             pass
         plans = len(two._pipeline.session._plans)
-        print(f"after {first} distinct lengths: {plans} plans, peak {peak_memory() / 2**20:.0f} MiB")
+        print(
+            f"after {first} distinct lengths: {plans} plans, peak {peak_memory() / 2**20:.0f} MiB"
+        )
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -68,6 +70,13 @@ class Backend:
         if self.kernels:
             return TunedLowering(self, weights, context, self.kernels)
         return StockLowering(self, weights, context)
+
+    def prefer_huge_pages(self, address: int, size: int) -> None:
+        """Products stride through many pages at once, more than the TLB holds at 4 KiB each."""
+        if self.is_cpu and hasattr(mmap, "MADV_HUGEPAGE"):
+            spare = -address % mmap.PAGESIZE
+            start, length = ctypes.c_void_p(address + spare), ctypes.c_size_t(max(size - spare, 0))
+            ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
     def supports(self, value: Value) -> bool:
         return bool(ggml.ggml_backend_dev_supports_op(self._device_handle, value))

@@ -118,6 +118,9 @@ class Plan:
         if not reserved or not ggml.ggml_gallocr_alloc_graph(self._allocator, self._graph):
             raise self._backend.out_of_memory(f"an input of shape {self.inputs[0].shape}")
         size = ggml.ggml_gallocr_get_buffer_size(self._allocator, 0)
+        if buffer := self._results[0].contents.buffer:
+            base = ggml.ggml_backend_buffer_get_base(buffer)
+            self._backend.prefer_huge_pages(base, ggml.ggml_backend_buffer_get_size(buffer))
         return int(size) + self._context.size + self._lowering.bind()
 
     def _upload(self, arrays: Sequence[NDArray[np.float32]], batch: Batch) -> None:

@@ -87,6 +87,7 @@ class WeightStore:
                 raise self._backend.out_of_memory("the weights")
             self._allocations.append((context, buffer))
             ggml.ggml_backend_buffer_set_usage(buffer, ggml.GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
+            self._backend.prefer_huge_pages(value.contents.data, ggml.ggml_nbytes(value))
             fill(value)
             self._stored[key] = value
         return self._stored[key]

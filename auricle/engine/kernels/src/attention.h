@@ -32,15 +32,35 @@ int64_t auricle_attention_scratch_words(const attention_args *args) {
     return round_up(attending > packing ? attending : packing, 16);
 }
 
-INLINE floats softmax_weight(floats below_top, bool rough) {
-    return power_of_two(maximum(splat(LOWEST_SCORE), below_top), rough);
+INLINE void weigh_group(floats below_top[GROUP], bool rough) {
+    FOR_GROUP below_top[g] = maximum(splat(LOWEST_SCORE), below_top[g]);
+    raise_two(below_top, rough);
 }
 
-/* Turns a tile's scores into weights, encoded for the product with the values. The rows advance
- * together, so that one's latencies hide behind the others' work. */
+/* Writes a row's weights relative to `top`, and returns their sum. */
+INLINE float weigh_row_in(int64_t format, const float *scores, int64_t keys, float top,
+                          float *weights) {
+    floats totals = splat(0), x[GROUP];
+    for (int64_t key = 0; key < keys; key += GROUP_FLOATS) {
+        FOR_GROUP x[g] = load(scores + key + g * LANES) - top;
+        weigh_group(x, format == FORMAT_INT16);
+        FOR_GROUP store(weights + key + g * LANES, x[g]);
+        totals += (x[0] + x[1]) + (x[2] + x[3]);
+    }
+    return sum_of_lanes(totals);
+}
+
+/* Not inlined, so that the loop has the registers to itself. */
+__attribute__((noinline)) static float weigh_row(int64_t format, const float *scores, int64_t keys,
+                                                 float top, float *weights) {
+    if (format == FORMAT_INT16) return weigh_row_in(FORMAT_INT16, scores, keys, top, weights);
+    return weigh_row_in(FORMAT_F32, scores, keys, top, weights);
+}
+
+/* Turns a tile's scores into weights, encoded for the product with the values. */
 INLINE void weigh_scores(int64_t format, attention_scratch *s, int64_t first_query, int64_t keys,
                          int64_t stride) {
-    const int64_t padded = round_up(keys, DEPTH_STEP);
+    const int64_t padded = round_up(keys, GROUP_FLOATS);
     FOR_EACH_ROW for (int64_t key = keys; key < padded; key++) s->scores[row][key] = -INFINITY;
 
     floats tops[TILE_ROWS];
@@ -48,43 +68,34 @@ INLINE void weigh_scores(int64_t format, attention_scratch *s, int64_t first_que
     for (int64_t key = LANES; key < padded; key += LANES)
         FOR_EACH_ROW tops[row] = maximum(tops[row], load(s->scores[row] + key));
 
-    /* Weights are taken relative to this span's own top, so that int16 resolves a faint span too.
-     */
-    float top[TILE_ROWS], total[TILE_ROWS];
-    FOR_EACH_ROW top[row] = largest_lane(tops[row]);
-    for (int row = 0; row < TILE_ROWS; row++) {
-        float *weights = format == FORMAT_F32 ? (float *)s->weights[row].words : s->scores[row];
-        floats totals = splat(0);
-        for (int64_t key = 0; key < padded; key += DEPTH_STEP) {
-            const bool rough = format == FORMAT_INT16;
-            floats low = softmax_weight(load(s->scores[row] + key) - top[row], rough);
-            floats high = softmax_weight(load(s->scores[row] + key + LANES) - top[row], rough);
-            store(weights + key, low);
-            store(weights + key + LANES, high);
-            totals += low + high;
-        }
-        total[row] = sum_of_lanes(totals);
+    /* Weights are relative to this span's own top, so that int16 resolves a faint span too. Then
+     * the old sums and the new weights each take their share under the higher of the two tops. */
+    float top[TILE_ROWS], total[TILE_ROWS], factor[TILE_ROWS], shares[GROUP_FLOATS] = {0};
+    float *const old_share = shares, *const new_share = shares + TILE_ROWS;
+    FOR_EACH_ROW {
+        top[row] = largest_lane(tops[row]);
+        const float old_top = s->top[first_query + row];
+        const float higher = s->top[first_query + row] = top[row] > old_top ? top[row] : old_top;
+        old_share[row] = old_top - higher, new_share[row] = top[row] - higher;
     }
+    for (int row = 0; row < TILE_ROWS; row++)
+        total[row] =
+            weigh_row(format, s->scores[row], padded, top[row],
+                      format == FORMAT_F32 ? (float *)s->weights[row].words : s->scores[row]);
+    weigh_row(FORMAT_F32, shares, GROUP_FLOATS, 0, shares);
 
-    /* No weight exceeds 1, so their sum bounds the sum of their squares. */
-    float factor[TILE_ROWS];
-    FOR_EACH_ROW factor[row] = format == FORMAT_INT16 ? int16_factor(total[row]) : 1;
-    for (int row = 0; row < TILE_ROWS; row++) {
-        const int64_t query = first_query + row;
-        const float rise = top[row] - s->top[query];
-        float share = softmax_weight(splat(-fabsf(rise)), false)[0];
-        if (rise > 0) {
-            float *sums = s->sums + query * stride;
-            for (int64_t i = 0; i < stride; i += LANES) store(sums + i, load(sums + i) * share);
-            s->total[query] *= share;
-            s->top[query] = top[row];
-            share = 1;
-        }
-        s->total[query] += share * total[row];
-        s->weights[row].scale = share / factor[row];
-        if (format == FORMAT_INT16)
-            round_chunk(s->scores[row], padded, factor[row], &s->weights[row]);
+    FOR_EACH_ROW {
+        /* No weight exceeds 1, so their sum bounds the sum of their squares. */
+        factor[row] = format == FORMAT_INT16 ? int16_factor(total[row]) : 1;
+        s->weights[row].scale = new_share[row] / factor[row];
+        s->total[first_query + row] =
+            s->total[first_query + row] * old_share[row] + total[row] * new_share[row];
     }
+    float *sums = s->sums + first_query * stride;
+    for (int64_t i = 0; i < stride; i += LANES)
+        FOR_EACH_ROW store(sums + row * stride + i, load(sums + row * stride + i) * old_share[row]);
+    if (format == FORMAT_INT16)
+        FOR_EACH_ROW round_chunk(s->scores[row], keys, factor[row], s->weights + row);
 }
 
 INLINE void attend_in(int64_t format, const attention_args *args, int64_t clip, int64_t head,
@@ -94,9 +105,13 @@ INLINE void attend_in(int64_t format, const attention_args *args, int64_t clip, 
     const int64_t keys = clip_length(args->key_bounds, clip);
     const word *packed = packed_head(args, clip, head / (args->heads / args->key_heads));
 
+    const float *const query_rows = args->queries + first_row * args->query_stride + head * width;
+    float *const output_rows = args->output + (first_row * args->heads + head) * width;
+    for (int64_t query = 0; query < queries; query++)
+        prefetch(query_rows + query * args->query_stride, width);
     const float to_log2 = (float)(args->scale * LOG2_E);
     for (int64_t query = 0; query < queries; query++) {
-        const float *from = args->queries + (first_row + query) * args->query_stride + head * width;
+        const float *from = query_rows + query * args->query_stride;
         float scaled[MAX_HEAD_WIDTH];
         for (int64_t i = 0; i < width; i += LANES)
             store(scaled + i, load_upto(from + i, width - i) * to_log2);
@@ -109,21 +124,24 @@ INLINE void attend_in(int64_t format, const attention_args *args, int64_t clip, 
     for (int64_t first_key = 0; first_key < keys; first_key += span) {
         const int64_t count = smaller(keys - first_key, span);
         const word *key_panels = packed + span_offset(args, first_key / span);
-        const word *value_panels = key_panels + auricle_matrix_words(format, count, width);
+        const word *value_panels = key_panels + matrix_words(format, count, width);
         for (int64_t query = 0; query < queries; query += TILE_ROWS) {
+            if (first_key == 0)
+                FOR_EACH_ROW prefetch(
+                    output_rows + smaller(query + row, queries - 1) * args->heads * width, width);
             multiply_block(format, s->queries + query, TILE_ROWS, key_panels, count, width,
                            (float *)s->scores, SCORE_STRIDE);
             weigh_scores(format, s, query, count, stride);
             for (int64_t column = 0; column < width; column += TILE_COLUMNS)
-                tile_for(format, true)(
-                    s->weights, value_panels + auricle_matrix_words(format, column, count),
-                    words_for(format, count), s->sums + query * stride + column, stride);
+                tile_for(format,
+                         true)(s->weights, value_panels + matrix_words(format, column, count),
+                               words_for(format, count), s->sums + query * stride + column, stride);
         }
     }
 
     const float *value_mean = (const float *)packed;
     for (int64_t query = 0; query < queries; query++) {
-        float *to = args->output + ((first_row + query) * args->heads + head) * width;
+        float *to = output_rows + query * args->heads * width;
         const floats to_mean = splat(1 / s->total[query]);
         for (int64_t i = 0; i < width; i += LANES)
             store_upto(

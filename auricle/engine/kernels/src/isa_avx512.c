@@ -1,12 +1,11 @@
 #include "x86_512.h"
 
-INLINE ints add_pair_products(ints sums, ints a, ints b) {
-    sums = (ints)_mm512_add_epi32((__m512i)sums, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+INLINE void add_pair_products(ints sums[TILE_VECTORS], ints a, const ints b[TILE_VECTORS]) {
+    FOR_EACH_VECTOR sums[vector] += (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b[vector]);
 #ifdef __AVX512F__
-    /* Pins each sum before the next product, or compilers hoist the products and spill. */
-    __asm__("" : "+v"(sums));
+    /* Pins the sums before the next products, or compilers hoist those and spill. */
+    __asm__("" : "+v"(sums[0]), "+v"(sums[1]));
 #endif
-    return sums;
 }
 
 #include "algorithms.h"

@@ -20,10 +20,12 @@ INLINE ints round_to_pairs(floats a, floats b) {
     return (ints)vcombine_s16(vqmovn_s32(vcvtnq_s32_f32(a)), vqmovn_s32(vcvtnq_s32_f32(b)));
 }
 
-INLINE split_sums add_pair_products(split_sums sums, ints a, ints b) {
-    sums.low = vmlal_s16(sums.low, vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
-    sums.high = vmlal_high_s16(sums.high, (int16x8_t)a, (int16x8_t)b);
-    return sums;
+INLINE void add_pair_products(split_sums sums[TILE_VECTORS], ints a, const ints b[TILE_VECTORS]) {
+    FOR_EACH_VECTOR {
+        const int16x8_t left = (int16x8_t)a, right = (int16x8_t)b[vector];
+        sums[vector].low = vmlal_s16(sums[vector].low, vget_low_s16(left), vget_low_s16(right));
+        sums[vector].high = vmlal_high_s16(sums[vector].high, left, right);
+    }
 }
 
 #include "algorithms.h"

@@ -12,12 +12,9 @@
 
 #include "tasks.h"
 
-#define TILE_VECTORS 2
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define BLOCK_ROWS 48
-#ifndef CHUNK_WORDS
 #define CHUNK_WORDS 128
-#endif
 #define MAX_CHUNK_DEPTH (2 * CHUNK_WORDS)
 #define DEPTH_STEP (2 * LANES)
 
@@ -53,6 +50,10 @@ INLINE int64_t panel_words(int64_t format, int64_t depth) {
     return (words_for(format, depth) + chunks_in(format, depth)) * TILE_COLUMNS;
 }
 
+INLINE int64_t matrix_words(int64_t format, int64_t rows, int64_t depth) {
+    return parts_of(rows, TILE_COLUMNS) * panel_words(format, depth);
+}
+
 INLINE int64_t chunk_in_panel(int64_t chunk) { return chunk * (1 + CHUNK_WORDS) * TILE_COLUMNS; }
 
 /* The factor that takes values of magnitude at most 1 to int16, given their sum of squares. */
@@ -61,16 +62,10 @@ INLINE float int16_factor(float square_sum) {
     return factor > MAX_ELEMENT ? MAX_ELEMENT : factor; /* in this order, a NaN comes through */
 }
 
+/* `values` run on to a whole step, with zeros. */
 INLINE void round_chunk(const float *values, int64_t depth, float factor, row_chunk *chunk) {
-    int64_t i = 0;
-    for (; i + DEPTH_STEP <= depth; i += DEPTH_STEP) {
+    for (int64_t i = 0; i < depth; i += DEPTH_STEP) {
         ints pairs = round_to_pairs(load(values + i) * factor, load(values + i + LANES) * factor);
-        store(chunk->words + i / 2, (floats)pairs);
-    }
-    if (i < depth) {
-        float tail[DEPTH_STEP] = {0};
-        memcpy(tail, values + i, (depth - i) * sizeof(float));
-        ints pairs = round_to_pairs(load(tail) * factor, load(tail + LANES) * factor);
         store(chunk->words + i / 2, (floats)pairs);
     }
 }
@@ -82,18 +77,25 @@ static void encode_chunk(int64_t format, const float *values, int64_t depth, row
         chunk->scale = 1;
         return;
     }
+    float whole_steps[MAX_CHUNK_DEPTH];
+    if (depth % DEPTH_STEP) {
+        memset(whole_steps + depth - depth % DEPTH_STEP, 0, DEPTH_STEP * sizeof(float));
+        values = memcpy(whole_steps, values, depth * sizeof(float));
+    }
     /* Dividing by the peak first keeps the squares of huge and tiny values in range. */
     floats peaks = splat(1e-33f);
-    for (int64_t i = 0; i < depth; i += LANES)
-        peaks = maximum(peaks, absolute(load_upto(values + i, depth - i)));
+    for (int64_t i = 0; i < depth; i += DEPTH_STEP)
+        peaks =
+            maximum(peaks, maximum(absolute(load(values + i)), absolute(load(values + i + LANES))));
     const float peak = largest_lane(peaks), to_unit = 1 / peak;
 
-    floats even = splat(0), odd = splat(0);
-    for (int64_t i = 0; i < depth; i += LANES) {
-        floats x = load_upto(values + i, depth - i) * to_unit, sums = multiply_add(x, x, even);
-        even = odd, odd = sums; /* two chains, to hide the latency */
+    floats low_squares = splat(0), high_squares = splat(0);
+    for (int64_t i = 0; i < depth; i += DEPTH_STEP) {
+        floats low = load(values + i) * to_unit, high = load(values + i + LANES) * to_unit;
+        low_squares = multiply_add(low, low, low_squares);
+        high_squares = multiply_add(high, high, high_squares);
     }
-    const float factor = int16_factor(sum_of_lanes(even + odd));
+    const float factor = int16_factor(sum_of_lanes(low_squares + high_squares));
     round_chunk(values, depth, factor * to_unit, chunk);
     chunk->scale = peak / factor;
 }
@@ -131,7 +133,7 @@ static void pack_panel(int64_t format, const float *matrix, int64_t stride, int6
 }
 
 int64_t auricle_matrix_words(int64_t format, int64_t rows, int64_t depth) {
-    return parts_of(rows, TILE_COLUMNS) * panel_words(format, depth);
+    return matrix_words(format, rows, depth);
 }
 
 void auricle_pack_matrix(int64_t format, const float *matrix, int64_t rows, int64_t depth,

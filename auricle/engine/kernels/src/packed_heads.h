@@ -9,14 +9,15 @@
 #include "operands.h"
 
 #define MAX_HEAD_WIDTH 256
+#define ROWS_AHEAD 8
 /* Keys are taken a chunk at a time, so each span is one chunk deep in the product with the values.
  */
 #define span_keys chunk_depth
 
 /* A packed head is the values' mean, then for each span its keys and its transposed values. */
 INLINE int64_t span_words(const attention_args *args, int64_t keys) {
-    return auricle_matrix_words(args->format, keys, args->head_width) +
-           auricle_matrix_words(args->format, args->head_width, keys);
+    return matrix_words(args->format, keys, args->head_width) +
+           matrix_words(args->format, args->head_width, keys);
 }
 
 INLINE int64_t span_offset(const attention_args *args, int64_t span) {
@@ -43,18 +44,30 @@ static word *packed_head(const attention_args *args, int64_t clip, int64_t head)
 static void mean_of_rows(const float *rows, int64_t stride, int64_t count, int64_t width,
                          float *mean) {
     memset(mean, 0, MAX_HEAD_WIDTH * sizeof(float));
-    for (int64_t row = 0; row < count; row++)
+    for (int64_t row = 0; row < count; row++) {
+        prefetch(rows + smaller(row + ROWS_AHEAD, count - 1) * stride, width);
         for (int64_t i = 0; i < width; i += LANES)
             store(mean + i, load(mean + i) + load_upto(rows + row * stride + i, width - i));
+    }
     for (int64_t i = 0; i < width; i++) mean[i] /= count;
 }
 
 static void centre_rows(const float *rows, int64_t stride, int64_t count, int64_t width,
                         const float *mean, float *centred) {
-    for (int64_t row = 0; row < count; row++)
+    for (int64_t row = 0; row < count; row++) {
+        prefetch(rows + smaller(row + ROWS_AHEAD, count - 1) * stride, width);
         for (int64_t i = 0; i < width; i += LANES)
             store_upto(centred + row * width + i,
                        load_upto(rows + row * stride + i, width - i) - load(mean + i), width - i);
+    }
+}
+
+static void transpose(const float *matrix, int64_t rows, int64_t width, float *transposed) {
+    /* A cache line of each result row at a time: whole columns would evict each other. */
+    for (int64_t first = 0; first < rows; first += 16)
+        for (int64_t i = 0; i < width; i++)
+            for (int64_t row = first; row < smaller(first + 16, rows); row++)
+                transposed[i * rows + row] = matrix[row * width + i];
 }
 
 INLINE int64_t packing_scratch_words(const attention_args *args) {
@@ -78,11 +91,9 @@ static void pack_head(const attention_args *args, int64_t clip, int64_t head, bo
         word *to = packed + span_offset(args, first / span);
         centre_rows(rows + first * stride, stride, count, width, mean, centred);
         if (values) {
-            for (int64_t i = 0; i < width; i++)
-                for (int64_t key = 0; key < count; key++)
-                    transposed[i * count + key] = centred[key * width + i];
+            transpose(centred, count, width, transposed);
             auricle_pack_matrix(format, transposed, width, count,
-                                to + auricle_matrix_words(format, count, width));
+                                to + matrix_words(format, count, width));
         } else {
             auricle_pack_matrix(format, centred, count, width, to);
         }

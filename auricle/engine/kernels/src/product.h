@@ -73,17 +73,17 @@ static void multiply_rows(const product_args *args, int64_t first_row, int64_t r
         encode_row(format, read_input(args, first_row + row, group, staging), depth, block + row);
     clear_to_tile_end(chunks, distinct, block);
 
-    const word *panels = args->panels + group * auricle_matrix_words(format, outputs, depth);
+    const word *panels = args->panels + group * matrix_words(format, outputs, depth);
     for (int64_t column = first_column; column < end_column; column += STRIP_COLUMNS) {
         const int64_t columns = smaller(end_column - column, STRIP_COLUMNS);
-        multiply_block(format, block, distinct,
-                       panels + auricle_matrix_words(format, column, depth), columns, depth, strip,
-                       STRIP_STRIDE);
-        const int64_t channel = group * outputs + column;
+        const int64_t channel = group * outputs + column,
+                      offset = first_row * args->output_width + channel;
+        multiply_block(format, block, distinct, panels + matrix_words(format, column, depth),
+                       columns, depth, strip, STRIP_STRIDE);
         for (int64_t row = 0; row < rows; row++)
             finish_row(&args->finish, strip + (distinct == 1 ? 0 : row * STRIP_STRIDE),
-                       args->bias ? args->bias + channel : NULL,
-                       (first_row + row) * args->output_width + channel, columns);
+                       args->bias ? args->bias + channel : NULL, offset + row * args->output_width,
+                       columns);
     }
 }
 

@@ -5,44 +5,49 @@
 #include "operands.h"
 
 #define FOR_EACH_ROW UNROLLED for (int row = 0; row < TILE_ROWS; row++)
-#define FOR_EACH_VECTOR UNROLLED for (int vector = 0; vector < TILE_VECTORS; vector++)
+
+typedef floats tile[TILE_ROWS][TILE_VECTORS];
+
+INLINE void sum_f32_products(const row_chunk *rows, const word *panel, int64_t words, tile sums) {
+    FOR_EACH_ROW FOR_EACH_VECTOR sums[row][vector] = splat(0);
+    const word *left = rows->words, *right = panel + TILE_COLUMNS;
+    do {
+        UNROLLED for (int step = 0; step < 4; step++, left++, right += TILE_COLUMNS) {
+            FOR_EACH_ROW {
+                const floats value = (floats)splat_word(left[row * WORDS_OF(row_chunk)]);
+                FOR_EACH_VECTOR sums[row][vector] =
+                    multiply_add(value, load(right + vector * LANES), sums[row][vector]);
+            }
+        }
+    } while (left < rows->words + words);
+}
+
+INLINE void sum_int16_products(const row_chunk *rows, const word *panel, int64_t words, tile sums) {
+    PAIR_SUMS pair_sums[TILE_ROWS][TILE_VECTORS];
+    FOR_EACH_ROW FOR_EACH_VECTOR pair_sums[row][vector] = (PAIR_SUMS){0};
+    const word *left = rows->words, *right = panel + TILE_COLUMNS;
+    do {
+        UNROLLED for (int step = 0; step < 4; step++, left++, right += TILE_COLUMNS) {
+            ints columns[TILE_VECTORS];
+            FOR_EACH_VECTOR columns[vector] = (ints)load(right + vector * LANES);
+            FOR_EACH_ROW add_pair_products(pair_sums[row],
+                                           splat_word(left[row * WORDS_OF(row_chunk)]), columns);
+        }
+    } while (left < rows->words + words);
+    FOR_EACH_ROW FOR_EACH_VECTOR sums[row][vector] =
+        __builtin_convertvector(PAIR_SUMS_TOTAL(pair_sums[row][vector]), floats) *
+        load(panel + vector * LANES);
+}
 
 /* Sets the tile at `result` to the product, or adds the product to it. */
 INLINE void multiply_tile_in(int64_t format, bool add, const row_chunk *rows, const word *panel,
                              int64_t words, float *result, int64_t stride) {
-    floats float_sums[TILE_ROWS][TILE_VECTORS];
-    PAIR_SUMS pair_sums[TILE_ROWS][TILE_VECTORS];
+    tile sums;
+    if (format == FORMAT_INT16) sum_int16_products(rows, panel, words, sums);
+    else sum_f32_products(rows, panel, words, sums);
     FOR_EACH_ROW FOR_EACH_VECTOR {
-        float_sums[row][vector] = splat(0);
-        pair_sums[row][vector] = (PAIR_SUMS){0};
-    }
-
-    const word *left = rows->words, *right = panel + TILE_COLUMNS, *const end = left + words;
-    do {
-        UNROLLED for (int step = 0; step < 4; step++, left++, right += TILE_COLUMNS) {
-            floats columns[TILE_VECTORS];
-            FOR_EACH_VECTOR columns[vector] = load(right + vector * LANES);
-            FOR_EACH_ROW {
-                ints value = splat_word(left[row * WORDS_OF(row_chunk)]);
-                FOR_EACH_VECTOR {
-                    if (format == FORMAT_INT16)
-                        pair_sums[row][vector] =
-                            add_pair_products(pair_sums[row][vector], value, (ints)columns[vector]);
-                    else
-                        float_sums[row][vector] =
-                            multiply_add((floats)value, columns[vector], float_sums[row][vector]);
-                }
-            }
-        }
-    } while (left < end);
-
-    FOR_EACH_ROW FOR_EACH_VECTOR {
-        floats sum = float_sums[row][vector];
-        if (format == FORMAT_INT16)
-            sum = __builtin_convertvector(PAIR_SUMS_TOTAL(pair_sums[row][vector]), floats) *
-                  load(panel + vector * LANES);
         float *to = result + row * stride + vector * LANES;
-        floats scale = splat(rows[row].scale);
+        const floats sum = sums[row][vector], scale = splat(rows[row].scale);
         store(to, add ? multiply_add(sum, scale, load(to)) : sum * scale);
     }
 }
@@ -75,9 +80,10 @@ INLINE void multiply_block(int64_t format, const row_chunk *block, int64_t rows,
             /* The panel's chunk stays in the L1 cache while the block's rows pass by. */
             tile_function *multiply = tile_for(format, chunk > 0);
             const int64_t words = words_for(format, depth_of_chunk(format, depth, chunk));
-            for (int64_t row = 0; row < rows; row += TILE_ROWS)
-                multiply(block + chunk * BLOCK_ROWS + row, panels + chunk_in_panel(chunk), words,
-                         result + row * stride + column, stride);
+            for (int64_t first = 0; first < rows; first += TILE_ROWS) {
+                multiply(block + chunk * BLOCK_ROWS + first, panels + chunk_in_panel(chunk), words,
+                         result + first * stride + column, stride);
+            }
         }
 }
 

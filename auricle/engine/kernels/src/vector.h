@@ -19,6 +19,9 @@ typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
 
+#define TILE_VECTORS 2
+#define FOR_EACH_VECTOR UNROLLED for (int vector = 0; vector < TILE_VECTORS; vector++)
+
 #ifndef PAIR_SUMS
 #define PAIR_SUMS ints
 #define PAIR_SUMS_TOTAL(sums) (sums)
@@ -30,8 +33,8 @@ INLINE floats maximum(floats a, floats b);
 INLINE floats minimum(floats a, floats b);
 /* Rounds two vectors to int16 and joins them. Any fixed order will do: both operands get it. */
 INLINE ints round_to_pairs(floats a, floats b);
-/* Adds, in each lane, the two products of a's and b's int16 pairs. */
-INLINE PAIR_SUMS add_pair_products(PAIR_SUMS sums, ints a, ints b);
+/* Adds to a row of sums, in each lane, the products of a's and b's int16 pairs. */
+INLINE void add_pair_products(PAIR_SUMS sums[TILE_VECTORS], ints a, const ints b[TILE_VECTORS]);
 
 /* Subtracting zero changes no value, not even -0, so it compiles to a bare broadcast. */
 INLINE floats splat(float value) { return value - (floats){0}; }
@@ -56,11 +59,16 @@ INLINE floats load_upto(const float *from, int64_t left) {
 INLINE void store_upto(float *to, floats value, int64_t left) {
     if (__builtin_expect(left >= LANES, 1)) {
         store(to, value);
-    } else {
+    } else if (left > 0) {
         float lanes[LANES];
         store(lanes, value);
         memcpy(to, lanes, left * sizeof(float));
     }
+}
+
+/* Asks for a short run of floats. The CPU foresees long runs, but not one in each of many rows. */
+INLINE void prefetch(const float *from, int64_t count) {
+    for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(from + i, 0, 2);
 }
 
 INLINE floats absolute(floats x) { return (floats)((bits)x & 0x7fffffffu); }
