@@ -63,12 +63,13 @@ def bench(
     from ..tools.bench import Benchmark
 
     names = [registry.find_device(name)[0].name for name in devices]
+    precisions: list[Any] = [precision] if precision else ["exact", "fast"]
     benchmark, results = Benchmark(model, revision, runs, threads), []
     with usage_errors():
         targets = [
             Settings(name, each, threads)
             for name in names or [device.name for device in registry.devices()]
-            for each in ([precision] if precision else ["exact", "fast"])
+            for each in precisions
         ]
         for row in benchmark.measure(targets, profile):
             say("measured {device} ({description}, {lowering}), {precision}".format(**row))

@@ -62,7 +62,7 @@ def build_checker(compiler, isa, flags, folder):
 @pytest.mark.parametrize(("compiler", "isa"), [("gcc", "avx2"), *(("clang", isa) for isa in X86)])
 def test_x86_under_sanitizers(compiler, isa, tmp_path):
     checker = build_checker(compiler, isa, SANITIZERS + flags_to_run(isa), tmp_path)
-    assert run(checker, 60 if isa == "avx2" else 20).endswith(" 0 failures\n")
+    assert run(checker, 40 if isa == "avx2" else 12).endswith(" 0 failures\n")
 
 
 @pytest.mark.parametrize("compiler", ["aarch64-linux-gnu-gcc", "clang"])

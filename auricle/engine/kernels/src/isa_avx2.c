@@ -8,7 +8,8 @@ INLINE void add_pair_products(ints sums[TILE_VECTORS], ints a, const ints b[TILE
         "vpmaddwd %[second], %[b0], %[first]\n\tvpmaddwd %[second], %[b1], %[second]\n\t"
         "vpaddd %[first], %[sums0], %[sums0]\n\tvpaddd %[second], %[sums1], %[sums1]"
         : [sums0] "+x"(sums[0]), [sums1] "+x"(sums[1]), [second] "+&x"(second), [first] "=&x"(first)
-        : [b0] "x"(b[0]), [b1] "x"(b[1]));
+        : [b0] "x"(b[0]), [b1] "x"(b[1])
+        : "memory");
 }
 
 #include "algorithms.h"

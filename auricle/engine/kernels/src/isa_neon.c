@@ -8,6 +8,7 @@ typedef struct {
 
 #define LANES 4
 #define TILE_ROWS 6
+#define TILE_STEPS 1
 #define PAIR_SUMS split_sums
 #define PAIR_SUMS_TOTAL(sums) ((ints)vpaddq_s32((sums).low, (sums).high))
 #include "vector.h"

@@ -12,7 +12,7 @@ INLINE void sum_f32_products(const row_chunk *rows, const word *panel, int64_t w
     FOR_EACH_ROW FOR_EACH_VECTOR sums[row][vector] = splat(0);
     const word *left = rows->words, *right = panel + TILE_COLUMNS;
     do {
-        UNROLLED for (int step = 0; step < 4; step++, left++, right += TILE_COLUMNS) {
+        UNROLLED for (int step = 0; step < TILE_STEPS; step++, left++, right += TILE_COLUMNS) {
             FOR_EACH_ROW {
                 const floats value = (floats)splat_word(left[row * WORDS_OF(row_chunk)]);
                 FOR_EACH_VECTOR sums[row][vector] =
@@ -27,7 +27,7 @@ INLINE void sum_int16_products(const row_chunk *rows, const word *panel, int64_t
     FOR_EACH_ROW FOR_EACH_VECTOR pair_sums[row][vector] = (PAIR_SUMS){0};
     const word *left = rows->words, *right = panel + TILE_COLUMNS;
     do {
-        UNROLLED for (int step = 0; step < 4; step++, left++, right += TILE_COLUMNS) {
+        UNROLLED for (int step = 0; step < TILE_STEPS; step++, left++, right += TILE_COLUMNS) {
             ints columns[TILE_VECTORS];
             FOR_EACH_VECTOR columns[vector] = (ints)load(right + vector * LANES);
             FOR_EACH_ROW add_pair_products(pair_sums[row],

@@ -1,7 +1,8 @@
 /* Vector types, written with the compiler's portable vector extension.
  *
- * An instruction set's file defines LANES and TILE_ROWS, includes this, supplies the few
- * operations declared below, and then includes algorithms.h.
+ * An instruction set's file defines LANES, TILE_ROWS and TILE_STEPS (how far the tile's loop is
+ * unrolled without spilling), includes this, supplies the few operations declared below, and then
+ * includes algorithms.h.
  */
 #ifndef AURICLE_VECTOR_H
 #define AURICLE_VECTOR_H

@@ -3,6 +3,7 @@
 
 #define LANES 8
 #define TILE_ROWS 6
+#define TILE_STEPS 4
 #include "vector.h"
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }

@@ -3,6 +3,7 @@
 
 #define LANES 16
 #define TILE_ROWS 12
+#define TILE_STEPS 1
 #include "vector.h"
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
