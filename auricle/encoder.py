@@ -17,6 +17,7 @@ from .engine.devices import find_device
 from .engine.packing import Clip
 from .errors import AudioError, ModelError
 from .models import Whisper
+from .models.base import Padding
 from .options import EncodeOptions, Layers, Options
 from .pipeline import Pipeline
 from .weights_tools.cache import open_model
@@ -108,7 +109,7 @@ class Encoder:
         return pipeline.pieces(audio_or_blocks, checked)
 
     def log_mel(
-        self, audio: Audio, *, sample_rate: float | None = None, padding: float | None = None
+        self, audio: Audio, *, sample_rate: float | None = None, padding: Padding = None
     ) -> Floats:
         """What Whisper is fed, (n_mels, t), with the windows joined in time."""
         self._whisper("log_mel")

@@ -14,6 +14,7 @@ import numpy as np
 from .audio import SAMPLE_RATE
 from .engine import Tensor
 from .models import SpeechModel
+from .models.base import Padding
 from .pooling import POOLS
 
 Layers = int | Sequence[int] | Literal["all"]
@@ -28,7 +29,7 @@ class EncodeOptions(TypedDict, total=False):
     layers: Layers
     final_norm: bool | None
     pool: Literal["mean", "max", "last", "stats"] | int | None
-    padding: float | None
+    padding: Padding
     trim: bool
     window: float | None
     overlap: float
@@ -56,7 +57,7 @@ class Options:
     selection: Selection
     stacked: bool
     pool: str | int | None
-    padding: float | None
+    padding: Padding
     trim: bool
     window: int
     overlap: int
@@ -77,8 +78,9 @@ class Options:
             raise ValueError(
                 "final_norm=True does not apply: this model is post-norm, and has none"
             )
-        padding = _seconds("padding", given.get("padding"))
-        if padding and not model.pads:
+        padding: Padding = given.get("padding")
+        padding = "none" if str(padding) == "none" else _seconds("padding", padding)
+        if padding not in (None, 0, "none") and not model.pads:
             raise ValueError(
                 f"padding does not apply to {model.architecture}: clips are not padded"
             )

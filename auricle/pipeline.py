@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -55,15 +56,15 @@ class Pipeline:
                     options.overlap if index else 0,
                     model.frames_with_audio(len(window)),
                 )
-                if frames > first:
-                    values = self._front_end(window, options.padding)
-                    last = frames if options.trim else model.output_frames(len(values))
-                    yield Clip(values, range(first, last))
-                elif index == 0:
+                if not frames and not index:
                     raise AudioError(
                         f"{recording.name}: {len(window)} samples at 16 kHz are too few for one "
                         f"frame of {model.architecture}, which takes {model.hop + model.lookahead}"
                     )
+                values = self._front_end(window, options.padding)
+                last = min(frames if options.trim else math.inf, model.output_frames(len(values)))
+                if last > first:
+                    yield Clip(values, range(first, int(last)))
 
     def run(self, inputs: Iterable[Iterable[Clip]], options: Options) -> Iterator[Iterator[Floats]]:
         """For each input in order, the pieces of its result. Reads a batch ahead."""

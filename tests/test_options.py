@@ -107,3 +107,10 @@ def test_bad_options_fail_at_the_call(encoder, options, kind, message):
     ):
         with pytest.raises(kind, match=message):
             method(audio, sample_rate=16000, **options)
+
+
+@pytest.mark.parametrize(("samples", "frames"), [(5, 1), (16000, 50), (16100, 50), (16200, 51)])
+def test_no_padding_at_all(encoder, toy, samples, frames):
+    features = encode(encoder, LONG[:samples], padding="none")
+    assert len(features) == frames
+    assert error(features, toy.states(LONG[:samples], max(samples, 320))[-1]) < 1e-5

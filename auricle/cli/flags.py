@@ -47,6 +47,13 @@ def _pool(context: click.Context, flag: click.Parameter, text: str | None) -> An
     return int(text) if text and text.isdecimal() else text
 
 
+def _padding(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
+    try:
+        return text if text is None or text == "none" else float(text)
+    except ValueError:
+        raise click.BadParameter("expected a number of seconds, or none") from None
+
+
 def _seconds(name: str, help: str) -> Callable[[Any], Any]:
     return click.option(name, type=float, metavar="SECONDS", help=help)
 
@@ -97,9 +104,11 @@ encode_flags = flags(
         metavar="mean|max|last|stats|N",
         help="Remove the frame axis, or average each N frames.",
     ),
-    _seconds(
+    click.option(
         "--padding",
-        "Pad by this much, not to the model's context. Much faster on short clips, "
+        callback=_padding,
+        metavar="SECONDS|none",
+        help="Pad by this much, not to the model's context. Much faster on short clips, "
         "but the features differ.",
     ),
     click.option(

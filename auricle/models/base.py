@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 from ..engine import Module, Tensor
 
 Floats = NDArray[np.float32]
-# Turns a window's samples, and the seconds of padding asked for, into the (rows, channels) to feed.
-FrontEnd = Callable[[Floats, float | None], Floats]
+Padding = float | Literal["none"] | None
+# Turns a window's samples, and the padding asked for, into the (rows, channels) to feed.
+FrontEnd = Callable[[Floats, Padding], Floats]
 
 # Several times any published encoder's. A config is checked before anything is built from it.
 MAX_LAYERS = 256

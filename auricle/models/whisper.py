@@ -13,7 +13,7 @@ from ..audio.log_mel import FFT_BINS, LogMel
 from ..engine import Parameter, Tensor, gelu
 from ..engine.ops import positions_for
 from ..modules import Conv1d, LayerNorm, TransformerLayer
-from .base import Config, Floats, FrontEnd, SpeechModel, stored_as
+from .base import Config, Floats, FrontEnd, Padding, SpeechModel, stored_as
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +57,11 @@ class Whisper(SpeechModel):
     def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd:
         log_mel = LogMel(np.asarray(weights["mel_filters"]))
 
-        def padded_log_mel(samples: Floats, padding: float | None) -> Floats:
+        def padded_log_mel(samples: Floats, padding: Padding) -> Floats:
             length = self.context * self.hop
-            if padding is not None:
+            if padding == "none":
+                length = max(len(samples), self.hop)
+            elif padding is not None:
                 whole_frames = self.frames_with_audio(len(samples)) * self.hop
                 length = round(min(length, whole_frames + padding * SAMPLE_RATE))
             return log_mel(samples, length)

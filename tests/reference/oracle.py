@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import librosa
 import numpy as np
+import recipes
 import torch
 import transformers
 
@@ -32,6 +33,11 @@ def whisper_states(encoder, audio):
 
 def save_states(model, audio, output):
     np.save(output, whisper_states(pretrained(model).encoder, audio))
+
+
+def save_recipe(name, audio, output):
+    encoder = pretrained("openai/whisper-tiny").encoder
+    np.save(output, getattr(recipes, name)(encoder, np.load(audio)).numpy())
 
 
 if __name__ == "__main__":

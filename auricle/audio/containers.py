@@ -1,0 +1,146 @@
+"""Decodes the formats that soundfile does not, videos among them, through PyAV."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, BinaryIO
+
+import av
+import numpy as np
+
+from ..errors import AudioError
+from .recording import BLOCK_FRAMES, Floats, Recording, check_claims, warn, warn_cut_off
+
+# Containers that hold their own data. Playlists, and whatever else names another file or a URL,
+# are left out, and no protocol is allowed for good measure.
+_FORMATS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dss,dts,dv,eac3,flac,flv,loas,matroska,mov,mp3,mpc,"
+    "mpc8,mpeg,mpegts,mxf,nistsphere,nut,ogg,oma,qcp,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv,xwma"
+)
+_LOCAL_ONLY = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+# These record their length. For the others FFmpeg guesses it from the bit rate.
+_WITH_LENGTH = ("mov", "matroska", "asf", "flac", "caf", "wv", "ape", "tta", "flv")
+_LENGTH_SLACK_SECONDS = 0.3
+
+
+class _Nameless:
+    """Hides a file's name, whose extension would sway FFmpeg's guess."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.tell, self._file = file.read, file.tell, file
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except OSError:
+            return -1
+
+
+class Container:
+    """The first sound track of a file."""
+
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        self._name = name
+        self._damaged = False
+        self._reached = 0.0
+        file.seek(0)
+        source: Any = _Nameless(file)
+        try:
+            self._input = av.open(
+                source, "r", container_options=_LOCAL_ONLY, metadata_errors="ignore"
+            )
+        except av.FFmpegError:
+            raise AudioError(
+                f"{name}: is not audio in a format that Auricle reads, or is cut off or damaged"
+            ) from None
+        self.format = self._input.format.name.split(",")[0]
+
+    def __enter__(self) -> Container:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._input.close()
+
+    def recording(self) -> Recording:
+        seconds = (self._input.duration or 0) / av.time_base or None
+        promised = seconds if self.format in _WITH_LENGTH else None
+        frames = self._frames()
+        # The decoder has the last word on the rate: for HE-AAC the container gives half of it.
+        if (first := next(frames, None)) is None:
+            raise AudioError(f"{self._name}: holds no samples that can be decoded")
+        rate, channels = first.sample_rate, first.layout.nb_channels
+        check_claims(self._name, rate, channels, promised)
+
+        def checked_blocks() -> Iterator[Floats]:
+            count = 0
+            for block in self._blocks(chain([first], frames), rate, channels):
+                count += len(block)
+                yield block
+            if self._damaged or self._reached < (promised or 0) - _LENGTH_SLACK_SECONDS:
+                warn_cut_off(self._name, count / rate)
+
+        if (tracks := len(self._input.streams.audio)) > 1:
+            warn(self._name, f"has {tracks} sound tracks; only the first is read")
+        return Recording(self._name, rate, checked_blocks(), seconds)
+
+    def blocks(self, rate: int, channels: int) -> Iterator[Floats]:
+        return self._blocks(self._frames(), rate, channels)
+
+    def _frames(self) -> Iterator[av.AudioFrame]:
+        if not self._input.streams.audio:
+            raise AudioError(f"{self._name}: has no sound track")
+        track = self._input.streams.audio[0]
+        decoder: Any = track.codec_context
+        if decoder is None:
+            raise AudioError(f"{self._name}: there is no decoder for its sound track")
+        if decoder.sample_rate and decoder.channels:
+            check_claims(self._name, decoder.sample_rate, decoder.channels, None)
+        # A WAV of unknown length is read in packets of one size, so its last is always short.
+        ends_anywhere = self.format in ("wav", "w64")
+        try:
+            for packet in self._input.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                    self._reached = max(self._reached, float(end))
+                if packet.stream is track:
+                    self._damaged |= packet.is_corrupt and not ends_anywhere
+                    try:
+                        yield from decoder.decode(packet)
+                    except av.FFmpegError:
+                        self._damaged = True
+        # PyAV raises IndexError for a stream that first appears midway.
+        except (av.FFmpegError, IndexError):
+            self._damaged = True
+
+    def _blocks(
+        self, frames: Iterator[av.AudioFrame], rate: int, channels: int
+    ) -> Iterator[Floats]:
+        waiting, count = [], 0
+        try:
+            for frame in _as_floats(frames, rate, channels):
+                waiting.append(frame.to_ndarray().reshape(-1, channels))
+                count += frame.samples
+                if count >= BLOCK_FRAMES:
+                    yield np.concatenate(waiting, dtype=np.float32)
+                    waiting, count = [], 0
+        except (av.FFmpegError, ValueError) as error:
+            raise AudioError(f"{self._name}: its samples cannot be converted: {error}") from None
+        if waiting:
+            yield np.concatenate(waiting, dtype=np.float32)
+
+
+def _as_floats(
+    frames: Iterator[av.AudioFrame], rate: int, channels: int
+) -> Iterator[av.AudioFrame]:
+    """Interleaved float frames of one rate and width, even where a broadcast changes midway."""
+    converter, current = None, None
+    for frame in frames:
+        kind = (frame.format.name, frame.layout.name, frame.sample_rate)
+        if converter is None or kind != current:
+            yield from converter.resample(None) if converter else ()
+            layout = frame.layout if frame.layout.nb_channels == channels else f"{channels}c"
+            converter, current = av.AudioResampler("flt", layout, rate), kind
+        frame.pts = None
+        yield from converter.resample(frame)
+    yield from converter.resample(None) if converter else ()
