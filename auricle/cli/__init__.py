@@ -18,7 +18,7 @@ from ..errors import AuricleError
 from ..files import cause_of
 from .bench import bench
 from .embed import embed
-from .models import convert, devices, info
+from .models import cache, convert, devices, info
 from .printing import say
 
 
@@ -34,7 +34,7 @@ def command() -> None:
     """
 
 
-for subcommand in (embed, convert, info, devices, bench):
+for subcommand in (embed, convert, info, cache, devices, bench):
     command.add_command(subcommand)
 
 

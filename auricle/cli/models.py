@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
+from ..errors import ModelError
 from .flags import json_flag, revision_flag, usage_errors
 from .printing import Progress, byte_size, print_table, say
 
@@ -23,21 +24,48 @@ from .printing import Progress, byte_size, print_table, say
     help="f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0, or q6_k to q2_k.",
 )
 @revision_flag
-def convert(source: str, output: Path, dtype: str, revision: str | None) -> None:
+@click.option("--base", metavar="MODEL", help="For a LoRA adapter: use this base model.")
+@click.option("--check", metavar="AUDIO", help="Measure the error on this.  [default: a sample]")
+@click.option("--no-check", is_flag=True, help="Do not measure the error.")
+def convert(
+    source: str,
+    output: Path,
+    dtype: str,
+    revision: str | None,
+    base: str | None,
+    check: str | None,
+    no_check: bool,
+) -> None:
     """Write a model's encoder as a GGUF file.
 
-    SOURCE is a hub id, a checkpoint folder or file, or a GGUF file.
+    SOURCE is a hub id, a checkpoint folder or file, a LoRA adapter, or a GGUF file. If the type
+    changes any weight, the error that this makes in the features is measured and printed.
     """
-    from ..weights_tools.convert import convert_source
-    from ..weights_tools.source import Source
-    from ..weights_tools.storage_types import weight_type_named
+    from ..tools import conversion_check
+    from ..weights_tools.convert import converting
 
-    with usage_errors():
-        weight_type_named(dtype)
-        parsed = Source.parse(source, revision)
-    with Progress("tensors") as progress:
-        convert_source(parsed, output, dtype, progress)
-    say(f"wrote {output} ({byte_size(output.stat().st_size)})")
+    if check and no_check:
+        raise click.UsageError("--check and --no-check contradict each other")
+    samples = conversion_check.first_window(check)
+    with ExitStack() as stack:
+        with usage_errors(), Progress("tensors") as progress:
+            original = stack.enter_context(
+                converting(source, output, dtype, revision, base, progress)
+            )
+        say(f"wrote {output} ({byte_size(output.stat().st_size)})")
+        if no_check or not output.is_file():
+            return
+        error = conversion_check.feature_error(original, output, samples)
+    if error is None:
+        say("no weight changed, so the features are the source's")
+    else:
+        budget = conversion_check.FAST_BUDGET
+        verdict = "within" if error <= budget else "outside"
+        say(
+            f"{dtype} changes the last layer's features by {error:.1e} on "
+            f"{check or 'a sample of synthetic speech'}: {verdict} "
+            f"the budget of {budget:.1e} that fast precision keeps"
+        )
 
 
 @click.command()
@@ -84,3 +112,36 @@ def devices(as_json: bool) -> None:
         return
     rows = [(d.name, d.description, byte_size(d.total_memory), d.lowering) for d in found]
     print_table([("device", "description", "memory", "lowering"), *rows])
+
+
+@click.group()
+def cache() -> None:
+    """List or clear the converted models. AURICLE_CACHE sets their folder."""
+
+
+@cache.command("list")
+@json_flag
+def list_cache(as_json: bool) -> None:
+    """List the converted models."""
+    from ..weights_tools.cache import cache_folder, entries
+
+    found = entries()
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    elif found:
+        rows = [(e["source"], e["revision"] or "", byte_size(e["bytes"]), e["file"]) for e in found]
+        print_table([("source", "revision", "size", "file"), *rows])
+    else:
+        say(f"{cache_folder()} holds no models")
+
+
+@cache.command("clear")
+@click.argument("model", required=False)
+def clear_cache(model: str | None) -> None:
+    """Remove one converted model, or all. The hub's own downloads stay."""
+    from ..weights_tools.cache import clear
+
+    removed = clear(model)
+    if model and not removed:
+        raise ModelError(f"{model}: is not in the cache")
+    say(f"removed {len(removed)}, freeing {byte_size(sum(entry['bytes'] for entry in removed))}")

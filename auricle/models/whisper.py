@@ -21,6 +21,11 @@ class WhisperConfig(Config):
     mels: int = stored_as("encoder.mels_count")
     context: int = stored_as("encoder.context_length")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mels > FFT_BINS:
+            raise ValueError(f"{self.mels} mels are more than the spectrum's {FFT_BINS} bins")
+
 
 class Whisper(SpeechModel):
     """Takes a log-mel of shape (batch, time, mels)."""

@@ -37,11 +37,14 @@ def open_workload(model: str, revision: str | None = None) -> ModelFile:
     return ModelFile(large, tensors)
 
 
+def read_samples(audio: Any, **segment: Any) -> Floats:
+    with open_audio(audio) as recording:
+        return np.concatenate(list(model_samples(recording, **segment)))
+
+
 def speech(seconds: float) -> Floats:
     """The sample, repeated to this length."""
-    with open_audio(SAMPLE) as recording:
-        samples = np.concatenate(list(model_samples(recording)))
-    return np.resize(samples, round(seconds * SAMPLE_RATE))
+    return np.resize(read_samples(SAMPLE), round(seconds * SAMPLE_RATE))
 
 
 def relative_error(ours: np.ndarray[Any, Any], reference: np.ndarray[Any, Any]) -> float:

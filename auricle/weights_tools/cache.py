@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
-from ..files import cause_of, replacing
+from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cause_of, replacing
 from .gguf_reader import MAGIC
 from .model_file import FORMAT_VERSION, ModelFile, read_gguf
 from .source import Source
 from .stored import MappedFile
 
-_CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin", ".pt", ".pth")
+_CHECKPOINT_NAMES = re.compile(r"(\w+_)?config\.json|(model|pytorch_model|adapter_model)\..*")
+# The folder may be shared with files that are not the cache's.
+_ENTRY_PATTERN = f"*-{'[0-9a-f]' * 16}.json"
 
 
 def cache_folder() -> Path:
@@ -56,6 +58,33 @@ def open_model(source: Source) -> ModelFile:
         ) from None
 
 
+def entries() -> list[dict[str, Any]]:
+    found = []
+    for record in sorted(cache_folder().glob(_ENTRY_PATTERN)):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            described, file = json.loads(record.read_bytes()), record.with_suffix(".gguf")
+            names = {key: described[key] for key in ("source", "revision")}
+            found.append({**names, "bytes": file.stat().st_size, "file": str(file)})
+    return found
+
+
+def clear(model: str | None = None) -> list[dict[str, Any]]:
+    """Removes one model's entries, or all. Returns those removed. Loaded encoders keep working."""
+    from filelock import FileLock, Timeout
+
+    chosen = [e for e in entries() if not model or e["source"] in (model, os.path.abspath(model))]
+    for entry in chosen:
+        for suffix in (".json", ".gguf"):
+            Path(entry["file"]).with_suffix(suffix).unlink(missing_ok=True)
+    # What killed conversions left. One that is still running holds its lock.
+    for partial in cache_folder().glob(f"{PARTIAL_PREFIX}*{PARTIAL_SUFFIX}"):
+        stem = partial.name.removeprefix(PARTIAL_PREFIX).removesuffix(PARTIAL_SUFFIX)
+        if (lock := partial.with_name(f"{stem}.lock")).exists():
+            with suppress(Timeout), FileLock(lock, timeout=0):
+                partial.unlink(missing_ok=True)
+    return chosen
+
+
 def _entry_path(source: Source) -> Path:
     identity = [str(source.path or source.name), source.revision or "main", FORMAT_VERSION]
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
@@ -82,11 +111,13 @@ def _fill(entry: Path, source: Source) -> ModelFile:
     record = entry.with_suffix(".json")
     with closing(import_model(source)) as model:
         if source.path:
-            stamps = _stamps({file.path.parent for file in model.files}) | stamps
+            # The folders hold the configs; the files may have any names.
+            used = {place for file in model.files for place in (file.path, file.path.parent)}
+            stamps = _stamps(used) | stamps
         record.unlink(missing_ok=True)
-        write_gguf(model, lossless_types(model), entry)
+        write_gguf(model, lossless_types(model), entry, tag=entry.stem)
     described = {"source": str(source.path or source.name), "revision": source.revision}
-    with replacing(record) as file:
+    with replacing(record, entry.stem) as file:
         file.write(json.dumps({**described, "stamps": stamps}).encode())
     return read_gguf(MappedFile(entry))
 
@@ -97,7 +128,9 @@ def _stamps(paths: Iterable[Path]) -> dict[str, Any]:
     for path in paths:
         files = [path]
         if path.is_dir():
-            files = sorted(file for file in path.iterdir() if file.suffix in _CHECKPOINT_SUFFIXES)
+            files = sorted(
+                file for file in path.iterdir() if _CHECKPOINT_NAMES.fullmatch(file.name)
+            )
         statuses = {file.name: file.stat() for file in files if file.is_file()}
         stamps[str(path)] = {
             name: [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..errors import ModelError
 from .gguf_writer import Progress, write_gguf
 from .importing import import_model
+from .model_file import ModelFile
 from .source import Source
 from .storage_types import requested_types, weight_type_named
 
@@ -19,22 +21,33 @@ def convert(
     *,
     dtype: str = "f16",
     revision: str | None = None,
+    base: str | os.PathLike[str] | None = None,
 ) -> Path:
     """Writes the encoder of a hub id, checkpoint or GGUF file to `output`, and returns that path.
 
-    `dtype` is f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0, or q6_k to q2_k.
+    `dtype` is f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0, or q6_k to q2_k. `base` replaces the
+    base model that a LoRA adapter names.
     """
-    convert_source(Source.parse(source, revision), Path(output), dtype)
-    return Path(output)
+    with converting(source, Path(output), dtype, revision, base):
+        return Path(output)
 
 
-def convert_source(
-    source: Source, output: Path, dtype: str, progress: Progress | None = None
-) -> None:
+@contextmanager
+def converting(
+    source: str | os.PathLike[str],
+    output: Path,
+    dtype: str,
+    revision: str | None,
+    base: str | os.PathLike[str] | None,
+    progress: Progress | None = None,
+) -> Iterator[ModelFile]:
+    """Converts, and keeps the source open for comparing."""
     wanted = weight_type_named(dtype)
-    if not output.absolute().parent.is_dir():
-        raise ModelError(f"{output}: cannot be written: its folder does not exist")
-    with closing(import_model(source)) as model:
+    if output.is_dir() or not output.absolute().parent.is_dir():
+        raise ModelError(f"{output}: cannot be written: it is a folder, or its folder is missing")
+    sources = Source.parse(source, revision), Source.parse(base) if base else None
+    with closing(import_model(*sources)) as model:
         if output.exists() and any(output.samefile(file.path) for file in model.files):
             raise ModelError(f"{output}: is part of the source; choose another output")
         write_gguf(model, requested_types(model, wanted), output, progress)
+        yield model

@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import ModelError
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pt", ".pth", ".json")
+MODEL_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pt", ".pth")
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,12 @@ class Source:
     name: str
     path: Path | None = None  # absolute; None for the hub
     revision: str | None = None
+
+    @staticmethod
+    def is_hub_id(name: str) -> bool:
+        return (
+            len(name) < 200 and bool(_HUB_ID.fullmatch(name)) and not name.endswith(MODEL_SUFFIXES)
+        )
 
     @staticmethod
     def parse(model: str | os.PathLike[str], revision: str | None = None) -> Source:
@@ -30,6 +36,6 @@ class Source:
             if revision is not None:
                 raise ValueError(f"revision applies to hub models, and {name} is a local path")
             return Source(name, Path(os.path.abspath(local)))
-        if isinstance(model, str) and _HUB_ID.fullmatch(name) and not name.endswith(_FILE_SUFFIXES):
+        if isinstance(model, str) and Source.is_hub_id(name):
             return Source(name, None, revision)
         raise ModelError(f"{name or repr(name)}: there is no such file or folder")

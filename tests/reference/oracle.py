@@ -10,6 +10,7 @@ import numpy as np
 import recipes
 import torch
 import transformers
+import writers
 
 
 @lru_cache(1)
@@ -38,6 +39,12 @@ def save_states(model, audio, output):
 def save_recipe(name, audio, output):
     encoder = pretrained("openai/whisper-tiny").encoder
     np.save(output, getattr(recipes, name)(encoder, np.load(audio)).numpy())
+
+
+def save_written(writer, options, folder, audio, output):
+    source, model = getattr(writers, writer)(folder, **options)
+    np.save(output, whisper_states(getattr(model, "model", model).encoder, audio))
+    return source
 
 
 if __name__ == "__main__":

@@ -58,6 +58,7 @@ class WhisperNames(NameMap):
             ("hop_length", HOP),
         ):
             checkpoint.require(checkpoint.preprocessor, key, value)
+        checkpoint.require(checkpoint.preprocessor, "dither", 0)
         return {ours: theirs.get(key, default) for ours, (key, default) in _CONFIG_KEYS.items()}
 
     def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:

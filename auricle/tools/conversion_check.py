@@ -1,0 +1,56 @@
+"""Measures what a lossy conversion did to the features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from ..audio import SAMPLE_RATE
+from ..audio.recording import Floats
+from ..engine import Tensor
+from ..engine.backend import Settings
+from ..engine.stepwise import run_stepwise
+from ..options import Options
+from ..pipeline import Pipeline
+from ..weights_tools.model_file import ModelFile, read_gguf
+from ..weights_tools.stored import MappedFile, StoredTensor
+from .workloads import SAMPLE, read_samples, relative_error
+
+FAST_BUDGET = 1.5e-3
+_EXACT = Settings("cpu", "exact")
+
+
+def first_window(audio: str | None) -> Floats:
+    """Read before converting, so that a bad file wastes no work."""
+    return read_samples(audio or SAMPLE, end=30)
+
+
+def feature_error(source: ModelFile, output: Path, samples: Floats) -> float | None:
+    """The last layer's relative error in exact precision, or None if no weight changed."""
+    with closing(read_gguf(MappedFile(output))) as converted:
+        if all(_same(source.tensors[name], tensor) for name, tensor in converted.tensors.items()):
+            return None
+        return relative_error(_features(converted, samples), _features(source, samples))
+
+
+def _same(before: StoredTensor, after: StoredTensor) -> bool:
+    return before.type == after.type or np.array_equal(before.read(), after.read())
+
+
+def _features(file: ModelFile, samples: Floats) -> Floats:
+    model = file.model
+    pipeline = Pipeline(file, _EXACT)
+    with closing(pipeline.session):
+        clip = next(pipeline.clips(samples, Options.checked(model, {"sample_rate": SAMPLE_RATE})))
+
+    def stages(x: Tensor) -> Iterator[Tensor]:
+        for state in model.hidden_states(x):
+            yield state
+        if model.final_norm:
+            yield model.final_norm(state)
+
+    # A block at a time, so that converting a large model never needs the memory to run it.
+    return run_stepwise(model, file.tensors, _EXACT, stages, clip.values[None])[0, : len(clip.keep)]
