@@ -3,9 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import AudioError, AuricleError, AuricleWarning, DeviceError, ModelError
+from .errors import AudioError, AuricleError, AuricleWarning, CorpusError, DeviceError, ModelError
 
 if TYPE_CHECKING:
+    from .corpus.batches import BatchEncoder
+    from .corpus.job import embed
     from .encoder import Encoder, load
     from .engine.devices import devices
     from .weights_tools.convert import convert
@@ -15,16 +17,21 @@ __all__ = [
     "AudioError",
     "AuricleError",
     "AuricleWarning",
+    "BatchEncoder",
+    "CorpusError",
     "DeviceError",
     "Encoder",
     "ModelError",
     "convert",
     "devices",
+    "embed",
     "load",
 ]
 
 # Imported on first use, so that `auricle --help` does not wait for NumPy and ggml.
 _HOMES = {
+    "BatchEncoder": ".corpus.batches",
+    "embed": ".corpus.job",
     "Encoder": ".encoder",
     "load": ".encoder",
     "devices": ".engine.devices",

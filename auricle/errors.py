@@ -17,5 +17,9 @@ class DeviceError(AuricleError):
     """A device that is absent, out of memory or unable to run the model."""
 
 
+class CorpusError(AuricleError):
+    """A job over many files that cannot start or go on: its inputs, its output or its settings."""
+
+
 class AuricleWarning(UserWarning):
     """Something that did not stop the work, but may make its result a surprise."""

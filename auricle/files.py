@@ -12,21 +12,26 @@ from typing import BinaryIO
 PARTIAL_PREFIX, PARTIAL_SUFFIX = ".auricle-", ".part"
 
 
+def partial_file(folder: Path, tag: str) -> Path:
+    return folder / f"{PARTIAL_PREFIX}{tag}{PARTIAL_SUFFIX}"
+
+
 @contextmanager
-def replacing(path: Path, tag: str | None = None) -> Iterator[BinaryIO]:
+def replacing(path: Path, partial: Path | None = None) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place if the block succeeds.
 
-    A writer that always gives the same `tag` reuses what a killed predecessor left behind.
+    `partial` is where to write meanwhile, for a caller that tidies up after a kill. Then `path`
+    itself is replaced, even if it is a link.
     """
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
-    if path.exists() and not path.is_file():
+    if not partial and path.exists() and not path.is_file():
         # A pipe or a device must be written to, not replaced.
         with path.open("wb") as stream:
             yield stream
         return
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f"{PARTIAL_PREFIX}{tag or os.urandom(8).hex()}{PARTIAL_SUFFIX}")
+    target = path if partial else Path(os.path.realpath(path))
+    partial = partial or partial_file(target.parent, os.urandom(8).hex())
     try:
         with partial.open("w+b") as file:
             yield file

@@ -19,6 +19,7 @@ from ..files import cause_of
 from .bench import bench
 from .embed import embed
 from .models import cache, convert, devices, info
+from .plot import plot
 from .printing import say
 
 
@@ -34,7 +35,7 @@ def command() -> None:
     """
 
 
-for subcommand in (embed, convert, info, cache, devices, bench):
+for subcommand in (embed, convert, info, cache, devices, bench, plot):
     command.add_command(subcommand)
 
 

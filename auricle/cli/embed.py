@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -12,50 +14,108 @@ import click
 
 from ..errors import AuricleError
 from ..files import cause_of, replacing
-from .flags import LOAD_FLAGS, encode_flags, load_flags, usage_errors
-from .printing import Progress, say
+from .flags import LOAD_FLAGS, encode_flags, flags, load_flags, usage_errors
+from .printing import Progress, clock, say
 
 if TYPE_CHECKING:
     from ..audio.recording import Floats
-    from ..encoder import Encoder
+    from ..corpus.job import Report
+    from ..engine.packing import Clip
+
+_JOB_FLAGS = ("keep_extension", "keep_path", "overwrite", "shard", "ray")
+
+
+def _shard(
+    context: click.Context, flag: click.Parameter, text: str | None
+) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)/(\d+)", text)):
+        raise click.BadParameter("expected I/N, such as 3/8")
+    return int(match[1]), int(match[2])
 
 
 @click.command()
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option("-o", "--output", required=True, help="A .npy file, - for stdout, or a folder.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE_OR_FOLDER",
+    help="For one file: a .npy or .safetensors file, or - for stdout. For many: a folder, or with "
+    "--pool a .parquet, .npz or .jsonl table.  [default for one file: NAME.npy, here]",
+)
 @load_flags
 @encode_flags
-def embed(inputs: tuple[str, ...], output: str, **options: Any) -> int:
-    """Write the features of audio files."""
-    from ..encoder import load
+@flags(
+    click.option("--format", type=click.Choice(["npy", "safetensors"]), help="[default: npy]"),
+    click.option(
+        "--dtype", type=click.Choice(["float32", "float16"]), default="float32", show_default=True
+    ),
+    click.option("--keep-extension", is_flag=True, help="Name outputs a.wav.npy, not a.npy."),
+    click.option("--keep-path", is_flag=True, help="Name outputs by each input's whole path."),
+    click.option("--overwrite", is_flag=True, help="Redo everything, dropping earlier results."),
+    click.option("--shard", metavar="I/N", callback=_shard, help="Do part I of N, from 0 or 1."),
+    click.option(
+        "--ray",
+        is_flag=False,
+        flag_value="local",
+        metavar="[ADDRESS]",
+        help="Run on a Ray cluster; with no address, on a local one.",
+    ),
+    click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
+)
+def embed(inputs: tuple[str, ...], output: str | None, quiet: bool, **options: Any) -> int:
+    """Write the features of audio files.
 
-    targets = [output]
-    if len(inputs) > 1 or not (output == "-" or output.endswith(".npy")):
-        targets = [str(Path(output, Path(name).stem + ".npy")) for name in inputs]
-        if len(set(targets)) < len(targets):
-            raise click.UsageError("two inputs would be written to one output")
-        Path(output).mkdir(parents=True, exist_ok=True)
-    with usage_errors():
-        encoder = load(**{name: options.pop(name) for name in LOAD_FLAGS})
-        encoder._checked(options)
-    failed = False
-    for audio, target in zip(inputs, targets, strict=True):
-        try:
-            _embed_one(encoder, audio, target, options, "npy", "float32", False)
-        except AuricleError as error:
-            say(f"error: {error}")
-            failed = True
-    return int(failed)
+    An INPUT is an audio or video file, - for stdin, a folder, a quoted glob, a .txt list of paths,
+    or a .csv, .tsv or .jsonl manifest. A job over many files resumes when it is run again.
+
+    \b
+    auricle embed talk.flac -o talk.npy
+    auricle embed talk.flac --layers 0,3,-1 --pool mean
+    auricle embed corpus/ -o features/
+    auricle embed clips.csv -o vectors.parquet --pool mean
+    """
+    from ..corpus.array_files import ARRAY_FORMATS
+    from ..corpus.discovery import is_glob, is_single_file
+
+    is_one = len(inputs) == 1 and is_single_file(inputs[0])
+    if output is None and is_one and not is_glob(inputs[0]) and inputs != ("-",):
+        output = f"{Path(inputs[0]).stem}.{options['format'] or 'npy'}"
+    if not output:
+        raise click.UsageError("say where the features go, with -o")
+    suffix = os.path.splitext(output)[1].lower()[1:]
+    is_stream = output == "-" or (os.path.exists(output) and not os.path.isfile(output))
+    if is_one and (is_stream or suffix in ARRAY_FORMATS) and not os.path.isdir(output):
+        if options["shard"] or options["ray"]:
+            raise click.UsageError("--shard and --ray need an output folder or table")
+        named = suffix if suffix in ARRAY_FORMATS else None
+        if named and options["format"] not in (None, named):
+            raise click.UsageError(f"--format {options['format']} contradicts the name {output}")
+        options = {name: value for name, value in options.items() if name not in _JOB_FLAGS}
+        _embed_one(
+            inputs[0], output, quiet, **options | {"format": named or options["format"] or "npy"}
+        )
+        return 0
+    if "-" in (*inputs, output):
+        raise click.UsageError("- takes one input, and a .npy or .safetensors output")
+    return _embed_many(inputs, output, quiet, options)
 
 
 def _embed_one(
-    encoder: Encoder, audio: str, output: str, options: Any, format: str, dtype: str, quiet: bool
+    audio: str, output: str, quiet: bool, format: str, dtype: str, **options: Any
 ) -> None:
     from ..corpus.array_files import write_array
-    from ..engine.packing import Clip
+    from ..encoder import load
     from ..pipeline import Tally
 
-    pipeline, checked, tally = encoder._pipeline, encoder._checked(options), Tally()
+    if output == "-" and sys.stdout.isatty():
+        raise click.UsageError("refusing to write binary data to a terminal")
+    if os.path.exists(audio) and os.path.exists(output) and os.path.samefile(audio, output):
+        raise click.UsageError(f"{output} is the input")
+    with usage_errors():
+        encoder = load(**{name: options.pop(name) for name in LOAD_FLAGS})
+        pipeline, checked, tally = encoder._pipeline, encoder._checked(options), Tally()
 
     def clips() -> Iterator[Clip]:
         for clip in pipeline.clips(sys.stdin.buffer if audio == "-" else audio, checked, tally):
@@ -77,3 +137,35 @@ def _embed_one(
             file.flush()
     except OSError as error:
         raise AuricleError(f"{output}: cannot be written: {cause_of(error)}") from None
+
+
+def _embed_many(inputs: tuple[str, ...], output: str, quiet: bool, options: dict[str, Any]) -> int:
+    from ..corpus.job import embed as run_job
+
+    reported = 0
+
+    def show(report: Report) -> None:
+        nonlocal reported
+        for failure in report.failures[reported:]:
+            say(f"error: {failure.error}")
+        reported = len(report.failures)
+        progress(report.embedded + reported, report.total - report.skipped, _pace(report))
+
+    with usage_errors(), Progress("files", quiet) as progress:
+        report = run_job(inputs, output, progress=show, **options)
+    if not quiet:
+        pace = f" in {clock(report.elapsed_seconds)} ({_pace(report)})" if report.embedded else ""
+        say(
+            f"{report.embedded:,} embedded{pace}, {report.skipped:,} already done, "
+            f"{reported:,} failed"
+        )
+    if report.failures:
+        say(f"the failures are listed in {report.failures_file}; the next run tries them again")
+    if report.waiting and not quiet:
+        say(f"{output} is written when other shards have done their {report.waiting:,} files")
+    return 1 if report.failures else 0
+
+
+def _pace(report: Report) -> str:
+    speed = report.audio_seconds / max(report.elapsed_seconds, 1e-3)
+    return f"{report.audio_seconds / 3600:,.2f} h of audio, {speed:,.0f}x real time"

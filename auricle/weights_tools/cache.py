@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
-from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cause_of, replacing
+from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cause_of, partial_file, replacing
 from .gguf_reader import MAGIC
 from .model_file import FORMAT_VERSION, ModelFile, read_gguf
 from .source import Source
@@ -108,16 +108,16 @@ def _fill(entry: Path, source: Source) -> ModelFile:
 
     # Stamped before it is read, so that a change during the conversion shows next time.
     stamps = _stamps([source.path] if source.path else [])
-    record = entry.with_suffix(".json")
+    record, partial = entry.with_suffix(".json"), partial_file(entry.parent, entry.stem)
     with closing(import_model(source)) as model:
         if source.path:
             # The folders hold the configs; the files may have any names.
             used = {place for file in model.files for place in (file.path, file.path.parent)}
             stamps = _stamps(used) | stamps
         record.unlink(missing_ok=True)
-        write_gguf(model, lossless_types(model), entry, tag=entry.stem)
+        write_gguf(model, lossless_types(model), entry, partial=partial)
     described = {"source": str(source.path or source.name), "revision": source.revision}
-    with replacing(record, entry.stem) as file:
+    with replacing(record, partial) as file:
         file.write(json.dumps({**described, "stamps": stamps}).encode())
     return read_gguf(MappedFile(entry))
 

@@ -28,11 +28,11 @@ def write_gguf(
     types: Mapping[str, WeightType],
     output: Path,
     progress: Progress | None = None,
-    tag: str | None = None,
+    partial: Path | None = None,
 ) -> None:
     where = source.files[0].path if source.files else output
     try:
-        with replacing(output, tag) as file:
+        with replacing(output, partial) as file:
             alignment = _write_header(source, types, file)
             for done, (name, tensor) in enumerate(source.tensors.items(), 1):
                 data = _encoded(f"{where}: {name}", tensor, types[name])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -36,6 +38,19 @@ class ModelFile:
             **{f"{prefix}.{f.metadata['key']}": getattr(config, f.name) for f in fields(config)},
             **{ORIGIN_PREFIX + key: value for key, value in self.origin.items()},
         }
+
+    def digest(self) -> str:
+        """A hash of the config and the weights' values, whatever file or type holds them.
+
+        Output folders record it, so its recipe cannot change. The mel filters follow from the
+        config, and their last bits from the machine that converted the model, so they are left out.
+        """
+        prefix = f"{self.model.architecture}."
+        config = {key: value for key, value in self.metadata().items() if key.startswith(prefix)}
+        digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode())
+        for name in sorted(self.tensors.keys() - {"mel_filters"}):
+            digest.update(self.tensors[name].read().data)
+        return digest.hexdigest()
 
     def close(self) -> None:
         for file in self.files:

@@ -1,0 +1,60 @@
+"""`auricle plot`."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import AuricleError
+from .flags import LOAD_FLAGS, encode_flags, load_flags, usage_errors
+from .printing import say
+
+
+@click.command()
+@click.argument("source", metavar="AUDIO_OR_TABLE", type=Path)
+@click.option(
+    "-o", "--output", type=Path, help="A .png, .svg or .pdf file.  [default: NAME.png, here]"
+)
+@click.option(
+    "--manifest", type=Path, help="For a table: the manifest that has the --color column."
+)
+@click.option("--color", "--colour", metavar="COLUMN", help="For a table: colour by this column.")
+@click.option("--method", type=click.Choice(["pca", "tsne"]), default="pca", show_default=True)
+@load_flags
+@encode_flags
+def plot(
+    source: Path,
+    output: Path | None,
+    manifest: Path | None,
+    color: str | None,
+    method: str,
+    **options: Any,
+) -> None:
+    """Draw a file's log-mel over its features, or a 2-D map of a pooled table.
+
+    \b
+    auricle plot talk.flac -o talk.png --layers 0,-1
+    auricle plot vectors.parquet --manifest clips.csv --color speaker -o map.png
+    """
+    if not find_spec("matplotlib"):
+        raise AuricleError("plots need matplotlib: install Auricle with its extra, `plot`")
+    from ..corpus.tables import TABLE_FORMATS
+    from ..encoder import load
+    from ..tools import plots
+
+    output = output or Path(f"{source.stem}.png")
+    is_table = source.suffix.lower()[1:] in TABLE_FORMATS
+    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise click.UsageError("the output must end in .png, .svg or .pdf")
+    if bool(manifest) != bool(color) or (color and not is_table):
+        raise click.UsageError("--manifest and --color go together, and with a pooled table")
+    with usage_errors():
+        if is_table:
+            plots.plot_table(source, output, method, manifest, color)
+        else:
+            encoder = load(**{name: options.pop(name) for name in LOAD_FLAGS})
+            plots.plot_audio(encoder, source, output, options)
+    say(f"wrote {output}")

@@ -1,0 +1,164 @@
+"""Runs a job's items on Ray Data, with one encoder in each actor.
+
+Actors write the outputs and the journal themselves, so every node must see the inputs and the
+output folder at the same paths. If a node dies, Ray gives its items to another actor.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from ..engine.backend import Settings
+from ..errors import AuricleError, CorpusError
+from ..files import cause_of
+from ..options import Options
+from ..pipeline import Pipeline
+from ..weights_tools.cache import open_model
+from ..weights_tools.source import Source
+from . import worker
+from .items import Item
+from .output import Output
+from .worker import Outcome
+
+_ITEMS_PER_TASK = 32
+_DEFAULT_THREADS = 4
+# Ray's default is without end, and a file that crashes its decoder would hold the job for ever.
+_RESTARTS = 20
+
+# A Ray that Auricle starts for itself listens on loopback and reports to nobody. Even with usage
+# statistics off it would ask the clouds' metadata addresses where it runs; with a proxy that names
+# no host, those requests fail before they are sent.
+PRIVATE_RAY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "http_proxy": "http://:0",
+    "no_proxy": "127.0.0.1,localhost",
+}
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What an actor needs in order to do any item of a job."""
+
+    source: Source
+    digest: str
+    settings: Settings
+    options: Mapping[str, Any]
+    output: Output
+
+
+def check_installed() -> None:
+    if not (find_spec("ray") and find_spec("pyarrow") and find_spec("pandas")):
+        raise CorpusError("Ray Data is missing: install Auricle with its extra, `ray`")
+
+
+def embed_items(address: str, assignment: Assignment, items: Sequence[Item]) -> Iterator[Outcome]:
+    with _connected(address) as ray:
+        settings, needs, actors = _placement(ray, assignment.settings)
+        step = max(1, min(_ITEMS_PER_TASK, len(items) // (4 * actors)))
+        # As JSON, because Arrow's strings cannot hold every file name.
+        tasks = [{"items": json.dumps(items[i : i + step])} for i in range(0, len(items), step)]
+        results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
+            _Actor,
+            fn_constructor_args=(replace(assignment, settings=settings),),
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1, max_size=actors, initial_size=min(actors, len(tasks))
+            ),
+            max_restarts=_RESTARTS,
+            **needs,
+        )
+        try:
+            for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
+                for result in map(json.loads, batch["result"]):
+                    if isinstance(result, str):
+                        raise CorpusError(result)
+                    yield from (Outcome(Item(*item), *rest) for item, *rest in result)
+        except ray.exceptions.RayError as error:
+            raise CorpusError(f"Ray failed: {str(error).strip().splitlines()[-1]}") from error
+
+
+class _Actor:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._pipeline: Pipeline | None = None
+
+    def __call__(self, task: Mapping[str, str]) -> dict[str, str]:
+        """The outcomes or, as a string, the reason to stop the job."""
+        try:
+            result: Any = list(self._embed([Item(*item) for item in json.loads(task["items"])]))
+        except AuricleError as error:
+            result = str(error)
+        except OSError as error:
+            result = f"{self._assignment.output.path}: cannot be written: {cause_of(error)}"
+        return {"result": json.dumps(result)}
+
+    def _embed(self, items: Sequence[Item]) -> Iterator[Outcome]:
+        job = self._assignment
+        if not job.output.record.exists():
+            raise CorpusError(
+                f"{job.output.path}: a node does not see it; use a shared file system"
+            )
+        if self._pipeline is None:
+            file = open_model(job.source)
+            if file.digest() != job.digest:
+                raise CorpusError(f"{job.source.name}: a node has other weights; pin a --revision")
+            self._pipeline = Pipeline(file, job.settings)
+        options = Options.checked(self._pipeline.model, job.options)
+        return worker.embed_items(self._pipeline, options, job.output, items)
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    with _environment(PRIVATE_RAY if address == "local" else {}):
+        import ray
+        import ray.data
+
+        is_ours = not ray.is_initialized()
+        if is_ours:
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
+            dashboard = {"include_dashboard": False} if address == "local" else {}
+            try:
+                ray.init(address, logging_level=logging.ERROR, **dashboard)
+            except (ConnectionError, ValueError, RuntimeError) as error:
+                raise CorpusError(f"Ray at {address} cannot be reached: {error}") from None
+            ray.data.DataContext.get_current().enable_progress_bars = False
+    try:
+        yield ray
+    finally:
+        if is_ours:
+            ray.shutdown()
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in changes if name in os.environ}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name in changes:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _placement(ray: Any, settings: Settings) -> tuple[Settings, dict[str, int], int]:
+    """Each actor's settings, what it reserves, and how many fit in the cluster."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cores = np.array([int(node.get("CPU", 0)) for node in nodes])
+    if settings.device not in ("auto", "cpu"):
+        if not (gpus := sum(int(node.get("GPU", 0)) for node in nodes)):
+            raise CorpusError(f"no node of the Ray cluster has a GPU for {settings.device}")
+        return settings, {"num_cpus": 1, "num_gpus": 1}, gpus
+    threads = settings.threads or int(min([_DEFAULT_THREADS, *cores[cores > 0]]))
+    if not (actors := int((cores // threads).sum())):
+        raise CorpusError(f"no node of the Ray cluster has {threads} CPUs for an actor")
+    return replace(settings, device="cpu", threads=threads), {"num_cpus": threads}, actors

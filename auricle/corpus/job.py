@@ -1,0 +1,227 @@
+"""A resumable job over many files."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..audio import SAMPLE_RATE
+from ..engine.backend import Precision, Settings
+from ..engine.devices import find_device
+from ..errors import CorpusError
+from ..files import cause_of
+from ..options import EncodeOptions, Options
+from ..pipeline import Pipeline
+from ..weights_tools.cache import open_model
+from ..weights_tools.model_file import ModelFile
+from ..weights_tools.source import Source
+from .discovery import discover
+from .items import Item, Naming
+from .journal import input_stamp, read_journals
+from .output import Output
+from .tables import TableRow, write_table
+from .worker import Outcome, embed_items
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_Path = str | os.PathLike[str]
+
+
+class Failure(NamedTuple):
+    id: str
+    path: str
+    start: float | None
+    end: float | None
+    error: str
+
+
+@dataclass
+class Report:
+    """How a run stands. `skipped` were finished already; the seconds count this run's work only.
+
+    `waiting` is the number of other shards' inputs that a table still lacks.
+    """
+
+    total: int
+    skipped: int
+    embedded: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    failures_file: Path | None = None
+    audio_seconds: float = 0.0
+    elapsed_seconds: float = 0.0
+    waiting: int = 0
+
+
+def embed(
+    inputs: _Path | Iterable[_Path],
+    output: _Path,
+    *,
+    model: _Path = "openai/whisper-base",
+    device: str = "auto",
+    precision: Precision = "fast",
+    threads: int | None = None,
+    revision: str | None = None,
+    format: str | None = None,
+    dtype: str = "float32",
+    keep_extension: bool = False,
+    keep_path: bool = False,
+    overwrite: bool = False,
+    shard: tuple[int, int] | None = None,
+    ray: str | None = None,
+    progress: Callable[[Report], None] | None = None,
+    **options: Unpack[EncodeOptions],
+) -> Report:
+    """Embeds folders, globs, manifests and files into a folder of arrays or a table, resumably.
+
+    A bad file is skipped, and listed in the report. `shard=(i, n)` does one of n parts. `ray` is
+    "local" or a cluster's address. `progress` is called after each file. See docs/corpus.md.
+    """
+    source, settings = Source.parse(model, revision), Settings(device, precision, threads)
+    index, shards = _checked_shard(shard)
+    target = Output.checked(output, format, dtype, f"-{index}-of-{shards}" if shards > 1 else "")
+    if target.is_table and not isinstance(options.get("pool"), str):
+        raise ValueError(
+            f"{output}: a table needs one vector a file: pool by mean, max, last or stats"
+        )
+    if ray:
+        from . import cluster
+
+        cluster.check_installed()
+    else:
+        find_device(device)
+    naming = Naming(keep_extension, keep_path)
+    items = discover([inputs] if isinstance(inputs, str | os.PathLike) else inputs, naming)
+    target.check_ids(items)
+    mine = [item for item in items if zlib.crc32(os.fsencode(item.id)) % shards == index]
+
+    with closing(open_model(source)) as file:
+        checked = Options.checked(file.model, options)
+        recorded = _recorded_settings(file, settings, checked, target) | asdict(naming)
+
+        def outcomes(pending: Sequence[Item]) -> Iterator[Outcome]:
+            if ray:
+                digest = recorded["model_sha256"]
+                assignment = cluster.Assignment(source, digest, settings, dict(options), target)
+                yield from cluster.embed_items(ray, assignment, pending)
+                return
+            pipeline = Pipeline(file, settings)
+            with closing(pipeline.session):
+                yield from embed_items(pipeline, checked, target, pending)
+
+        try:
+            with target.claimed():
+                target.settle(source.name, recorded, items, overwrite)
+                pending = mine if overwrite else _unfinished(target, mine)
+                report = Report(len(mine), len(mine) - len(pending))
+                _follow(outcomes(pending) if pending else (), report, target, progress)
+                if target.is_table:
+                    report.waiting = _assemble_table(target, items)
+                return report
+        except OSError as error:
+            raise CorpusError(
+                f"{output}: cannot be written: {cause_of(error)}; what was finished is kept"
+            ) from None
+
+
+def _checked_shard(shard: tuple[int, int] | None) -> tuple[int, int]:
+    index, shards = shard or (0, 1)
+    if not 0 <= index <= shards or shards < 1:
+        raise ValueError(f"there is no shard {index} of {shards}")
+    # Schedulers count from 0 or from 1. Either way, every part is done once.
+    return index % shards, shards
+
+
+def _recorded_settings(
+    file: ModelFile, settings: Settings, options: Options, target: Output
+) -> dict[str, Any]:
+    """All that decides the results. Devices and threads do not, beyond the accuracy budget."""
+    layers, frame = options.selection.layers, file.model.hop / SAMPLE_RATE
+    plain = ("pool", "padding", "trim", "start", "end", "channel")
+    return {
+        "model_sha256": file.digest(),
+        "precision": settings.precision,
+        "layers": list(layers) if options.stacked else layers[0],
+        "final_norm": options.selection.final_norm,
+        "window": round(options.window * frame, 6),
+        "overlap": round(options.overlap * frame, 6),
+        **{name: getattr(options, name) for name in plain},
+        "format": target.format,
+        "dtype": target.dtype,
+    }
+
+
+def _unfinished(target: Output, items: Sequence[Item]) -> list[Item]:
+    done = read_journals(target.state)
+    return [item for item in items if not target.holds(item, input_stamp(item), done.get(item.id))]
+
+
+def _follow(
+    outcomes: Iterable[Outcome],
+    report: Report,
+    target: Output,
+    progress: Callable[[Report], None] | None,
+) -> None:
+    started = time.monotonic()
+    # An unsharded run tries everything again, so it outdates every shard's list.
+    for stale in [target.failures] if target.shard else target.all_failures():
+        stale.unlink(missing_ok=True)
+    try:
+        for item, seconds, error in outcomes:
+            if error:
+                report.failures.append(Failure(*item, error))
+            else:
+                report.embedded += 1
+            report.audio_seconds += seconds
+            report.elapsed_seconds = time.monotonic() - started
+            if progress:
+                progress(report)
+    finally:
+        if report.failures:
+            with target.replacing(target.failures) as file:
+                lines = sorted(json.dumps(failure._asdict()) + "\n" for failure in report.failures)
+                file.write("".join(lines).encode())
+            report.failures_file = target.failures
+
+
+def _assemble_table(target: Output, items: Sequence[Item]) -> int:
+    """Writes the table once every input is done or has failed. Returns how many are not."""
+    with target.shared_lock():
+        records = read_journals(target.state)
+        finished = [i for i in items if target.holds(i, input_stamp(i), records.get(i.id))]
+        settled = {item.id for item in finished} | _failed_ids(target)
+        waiting = sum(item.id not in settled for item in items) if target.shard else 0
+        if waiting or not finished:
+            return waiting
+
+        # Writing a large table again would be most of the time that a resumed job takes.
+        contents = hashlib.sha256()
+        for item in finished:
+            contents.update(os.fsencode(f"{item.id} {records[item.id].time}\n"))
+        note = target.state / "table.txt"
+        if not note.exists() or note.read_text() != _table_stamp(target, contents.hexdigest()):
+            rows = [TableRow(item.id, item.path, records[item.id].seconds) for item in finished]
+            with target.replacing(target.path) as file:
+                write_table(
+                    file, target.format, rows, lambda n: records[rows[n].id].vector(target.dtype)
+                )
+            note.write_text(_table_stamp(target, contents.hexdigest()))
+        return 0
+
+
+def _table_stamp(target: Output, contents: str) -> str:
+    return f"{contents} {input_stamp(Item('', str(target.path)))!a}"
+
+
+def _failed_ids(target: Output) -> set[str]:
+    lines = (line for file in target.all_failures() for line in file.read_bytes().splitlines())
+    records: Iterator[Mapping[str, str]] = map(json.loads, filter(bytes.strip, lines))
+    return {record["id"] for record in records}

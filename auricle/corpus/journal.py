@@ -1,0 +1,103 @@
+"""The record of finished work: one JSON line for each input, appended as it finishes.
+
+Each writer has a file of its own, so shards and cluster workers need no lock, and a line torn by a
+kill is the last in its file.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .items import Item
+
+_PATTERN = "done-*.jsonl"
+
+
+class Done(NamedTuple):
+    """`input` says what was read; `size` is that of the output file, or 0 for a table's row."""
+
+    input: str
+    seconds: float
+    size: int
+    time: int
+    journal: Path
+    offset: int
+
+    def vector(self, dtype: str) -> NDArray[Any]:
+        with self.journal.open("rb") as file:
+            file.seek(self.offset)
+            record = json.loads(file.readline())
+        values = np.frombuffer(
+            base64.b64decode(record["vector"]), np.dtype(dtype).newbyteorder("<")
+        )
+        return values.reshape(record["shape"])
+
+
+def input_stamp(item: Item) -> str:
+    """Changes when the input does. Empty if it cannot be looked at."""
+    try:
+        status = os.stat(item.path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {item.start} {item.end} {item.path}"
+
+
+def read_journals(state: Path) -> dict[str, Done]:
+    """The latest record for each id."""
+    latest: dict[str, Done] = {}
+    for name, done in _records(state):
+        if name not in latest or done.time >= latest[name].time:
+            latest[name] = done
+    return latest
+
+
+def delete_journals(state: Path) -> None:
+    for journal in state.glob(_PATTERN):
+        journal.unlink()
+
+
+def _records(state: Path) -> Iterator[tuple[str, Done]]:
+    for journal in state.glob(_PATTERN):
+        offset = 0
+        with journal.open("rb") as file:
+            for line in file:
+                # A line that cannot be read only means that its input is done again.
+                with suppress(ValueError, KeyError, TypeError):
+                    record = json.loads(line)
+                    fields = record["input"], record["seconds"], record["size"], int(record["time"])
+                    yield str(record["id"]), Done(*fields, journal, offset)
+                offset += len(line)
+
+
+class Journal:
+    def __init__(self, state: Path) -> None:
+        self._path = state / _PATTERN.replace("*", os.urandom(8).hex())
+        self._file: BinaryIO | None = None
+
+    def add(
+        self, item: Item, stamp: str, seconds: float, size: int, vector: NDArray[Any] | None = None
+    ) -> None:
+        record = {"id": item.id, "input": stamp, "seconds": seconds, "size": size}
+        record["time"] = time.time_ns()
+        if vector is not None:
+            record |= {"shape": vector.shape, "vector": base64.b64encode(vector.data).decode()}
+        self._file = self._file or self._path.open("ab")
+        self._file.write(json.dumps(record).encode() + b"\n")
+        self._file.flush()
+
+    def close(self) -> None:
+        if self._file:
+            file, self._file = self._file, None
+            # After a full disk, closing tries the failed write again.
+            with suppress(OSError):
+                file.close()

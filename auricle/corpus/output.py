@@ -1,0 +1,195 @@
+"""Where a job's results go, and what it keeps beside them in order to resume (docs/corpus.md)."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
+
+from ..errors import CorpusError
+from ..files import partial_file, replacing
+from .array_files import ARRAY_FORMATS, DTYPES
+from .items import STATE_FOLDER, Item, check_id_is_a_path
+from .journal import Done, delete_journals, read_journals
+from .tables import TABLE_FORMATS, check_can_use
+
+FORMAT_VERSION = 1
+# An output with one of these endings was meant as a file, and should not become a folder.
+_FILE_SUFFIXES = "bin csv gz h5 hdf5 json mat npy pickle pkl pt pth safetensors tsv txt wav zip"
+
+
+@dataclass(frozen=True)
+class Output:
+    """A folder of arrays, or one table. `shard` is "" or such as "-2-of-8"."""
+
+    path: Path
+    format: str
+    dtype: str
+    shard: str = ""
+
+    @staticmethod
+    def checked(
+        output: str | os.PathLike[str], format: str | None, dtype: str, shard: str
+    ) -> Output:
+        path = Path(os.path.abspath(output))
+        is_folder = path.is_dir() or os.fspath(output).endswith(("/", os.sep))
+        suffix = "" if is_folder else path.suffix.lower()[1:]
+        if dtype not in DTYPES:
+            raise ValueError(f"dtype must be {' or '.join(DTYPES)}, got {dtype!r}")
+        if suffix in TABLE_FORMATS and format in (None, suffix):
+            check_can_use(suffix)
+            return Output(path, suffix, dtype, shard)
+        if suffix in (*TABLE_FORMATS, *_FILE_SUFFIXES.split()) or format not in (
+            None,
+            *ARRAY_FORMATS,
+        ):
+            raise ValueError(
+                f"{output}: these inputs go to a folder of {' or '.join(ARRAY_FORMATS)} files, or "
+                f"pooled to one file ending in .{', .'.join(TABLE_FORMATS)}"
+            )
+        return Output(path, format or "npy", dtype, shard)
+
+    @property
+    def is_table(self) -> bool:
+        return self.format in TABLE_FORMATS
+
+    @property
+    def state(self) -> Path:
+        return Path(f"{self.path}{STATE_FOLDER}") if self.is_table else self.path / STATE_FOLDER
+
+    @property
+    def record(self) -> Path:
+        return self.state / "job.json"
+
+    @property
+    def failures(self) -> Path:
+        name = f"failures{self.shard}.jsonl"
+        return Path(f"{self.path}.{name}") if self.is_table else self.path / name
+
+    def all_failures(self) -> list[Path]:
+        """Every shard's file."""
+        start = self.failures.name.rpartition("failures")[0] + "failures"
+        files = self.failures.parent.iterdir()
+        return [
+            f
+            for f in files
+            if f.name.startswith(start) and f.suffix == ".jsonl" and _is_shard(f.stem[len(start) :])
+        ]
+
+    def file_of(self, name: str) -> str:
+        return os.path.join(self.path, f"{name}.{self.format}")
+
+    def is_inside(self, folder: str | Path) -> bool:
+        """Whether a folder is really within this one, whatever links lie on the way."""
+        return Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(self.path))
+
+    def holds(self, item: Item, stamp: str, done: Done | None) -> bool:
+        """Whether this item's result is there, and is from the input as it now stands."""
+        if done is None or done.input != stamp:
+            return False
+        try:
+            return self.is_table or os.stat(self.file_of(item.id)).st_size == done.size
+        except OSError:
+            return False
+
+    @contextmanager
+    def replacing(self, path: Path) -> Iterator[BinaryIO]:
+        """Partial files lie in the state folder, where the next run finds what a kill left."""
+        with replacing(
+            path, partial_file(self.state, f"run{self.shard}.{os.urandom(8).hex()}")
+        ) as file:
+            yield file
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        self.state.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(self.state / f"run{self.shard}.lock", timeout=0):
+                self._sweep()
+                yield
+                self._sweep()
+        except Timeout:
+            raise CorpusError(f"{self.path}: another run is writing to it; use --shard") from None
+
+    def shared_lock(self) -> FileLock:
+        return FileLock(self.state / "job.lock")
+
+    def check_ids(self, items: Iterable[Item]) -> None:
+        for item in () if self.is_table else items:
+            check_id_is_a_path(item)
+
+    def settle(
+        self, model: str, settings: Mapping[str, Any], items: Iterable[Item], overwrite: bool
+    ) -> None:
+        """Records the settings, or checks them against those recorded."""
+        with self.shared_lock():
+            recorded = self._recorded()
+            if recorded is None and not overwrite:
+                files = [str(self.path)] if self.is_table else (self.file_of(i.id) for i in items)
+                if taken := next(filter(os.path.lexists, files), None):
+                    raise CorpusError(
+                        f"{taken}: exists, from no recorded job; --overwrite replaces it"
+                    )
+            if recorded and recorded["settings"] == settings:
+                return
+            if recorded and not overwrite:
+                raise CorpusError(
+                    f"{self.path}: was made with {_differences(recorded, model, settings)}; "
+                    "choose another output, or replace its results with --overwrite"
+                )
+            self._forget(recorded)
+            record = {"format_version": FORMAT_VERSION, "model": model, "settings": settings}
+            with self.replacing(self.record) as file:
+                file.write(json.dumps(record, indent=2).encode())
+
+    def _sweep(self) -> None:
+        for partial in self.state.glob(partial_file(self.state, f"run{self.shard}.*").name):
+            partial.unlink(missing_ok=True)
+
+    def _recorded(self) -> dict[str, Any] | None:
+        try:
+            record: dict[str, Any] = json.loads(self.record.read_bytes())
+            is_newer, _ = record["format_version"] > FORMAT_VERSION, record["settings"]["format"]
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError):
+            raise CorpusError(f"{self.record}: is damaged; delete it and use --overwrite") from None
+        if is_newer:
+            raise CorpusError(f"{self.path}: was written by a newer Auricle; upgrade to resume it")
+        return record
+
+    def _forget(self, recorded: Mapping[str, Any] | None) -> None:
+        """Removes the results of other settings, so that the two are never mixed."""
+        if self.is_table:
+            self.path.unlink(missing_ok=True)
+        elif recorded and recorded["settings"]["format"] in ARRAY_FORMATS:
+            old = Output(self.path, recorded["settings"]["format"], self.dtype)
+            for file in map(old.file_of, read_journals(self.state)):
+                with suppress(FileNotFoundError, ValueError):
+                    if self.is_inside(os.path.dirname(file)):
+                        os.unlink(file)
+        delete_journals(self.state)
+        for failures in self.all_failures():
+            failures.unlink()
+
+
+def _is_shard(text: str) -> bool:
+    return not text or text.replace("-of-", "", 1)[1:].isdecimal()
+
+
+def _differences(recorded: Mapping[str, Any], model: str, settings: Mapping[str, Any]) -> str:
+    def said(key: str) -> str:
+        before, now = recorded["settings"].get(key), settings[key]
+        if key == "model_sha256":
+            return f"the model {recorded.get('model')} ({before!s:.12}), not {model} ({now:.12})"
+        return f"{key}={before!r}, not {now!r}"
+
+    return "; ".join(
+        said(key) for key in settings if recorded["settings"].get(key) != settings[key]
+    )

@@ -1,0 +1,85 @@
+"""Embeds items and stores the results: the same code on one machine and in each Ray actor."""
+
+from __future__ import annotations
+
+import errno
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..audio.recording import Floats
+from ..engine.packing import Clip
+from ..errors import AuricleError, CorpusError, DeviceError, ModelError
+from ..files import cause_of
+from ..options import Options
+from ..pipeline import Pipeline, Tally
+from .array_files import stored_as, write_array
+from .items import Item
+from .journal import Journal, input_stamp
+from .output import Output
+
+# With these, the next file would fail in the same way.
+_DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+
+
+class Outcome(NamedTuple):
+    item: Item
+    seconds: float
+    error: str | None = None
+
+
+def embed_items(
+    pipeline: Pipeline, options: Options, output: Output, items: Iterable[Item]
+) -> Iterator[Outcome]:
+    """The model computes one batch while this thread writes the last and decodes the next."""
+    started: deque[tuple[Item, str, Tally]] = deque()
+
+    def inputs() -> Iterator[Iterator[Clip]]:
+        for item in items:
+            # Stamped before it is read, so that a change meanwhile shows on the next run.
+            started.append((item, input_stamp(item), tally := Tally()))
+            is_segment = item.start is not None or item.end is not None
+            own = replace(options, start=item.start, end=item.end) if is_segment else options
+            yield pipeline.clips(item.path, own, tally)
+
+    with closing(Journal(output.state)) as journal:
+        for pieces in pipeline.run(inputs(), options):
+            item, stamp, tally = started.popleft()
+            try:
+                if output.is_table:
+                    vector = stored_as(next(pieces), output.dtype)
+                    journal.add(item, stamp, tally.seconds, 0, vector)
+                else:
+                    size = _write(output, item, pieces)
+                    journal.add(item, stamp, tally.seconds, size)
+                outcome = Outcome(item, tally.seconds)
+            except (DeviceError, ModelError):
+                raise
+            except Exception as error:
+                if isinstance(error, OSError) and error.errno in _DISK_FAILURES:
+                    raise
+                outcome = Outcome(item, 0.0, _message(item, error))
+                # The next input's results come only after all of this one's.
+                with suppress(AuricleError):
+                    deque(pieces, maxlen=0)
+            yield outcome
+
+
+def _write(output: Output, item: Item, pieces: Iterator[Floats]) -> int:
+    path = Path(output.file_of(item.id))
+    if not output.is_inside(path.parent):
+        raise CorpusError(f"{item.path}: {path.parent} is a link out of the output folder")
+    with output.replacing(path) as file:
+        write_array(file, pieces, output.format, output.dtype, output.state)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return file.tell()
+
+
+def _message(item: Item, error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{item.path}: its output cannot be written: {cause_of(error)}"
+    text = str(error) if isinstance(error, AuricleError) else f"{type(error).__name__}: {error}"
+    return text if text.startswith(item.path) else f"{item.path}: {text}"

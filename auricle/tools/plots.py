@@ -1,0 +1,174 @@
+"""Pictures of features."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..audio import SAMPLE_RATE
+from ..audio.log_mel import HOP, LogMel, mel_filters
+from ..audio.recording import Floats
+from ..corpus.discovery import item_of
+from ..corpus.items import Naming
+from ..corpus.manifests import column_name, read_manifest
+from ..corpus.tables import read_table
+from ..encoder import Encoder
+from ..errors import AuricleError, CorpusError
+from ..files import cause_of, replacing
+from .workloads import read_samples
+
+MAX_SECONDS = 600
+MAX_TSNE_ROWS = 20_000
+_MAX_CATEGORIES = 20
+# A $ in a name or a label is not the start of a formula.
+_STYLE: Any = {"text.parse_math": False, "figure.constrained_layout.use": True, "savefig.dpi": 110}
+
+
+def plot_audio(encoder: Encoder, audio: Path, output: Path, options: Mapping[str, Any]) -> None:
+    checked = encoder._checked(options)
+    if checked.pool is not None or not checked.trim:
+        raise ValueError("a plot by time needs the audio's own frames: drop --pool and --no-trim")
+    start = checked.start or 0
+    end = min(checked.end or np.inf, start + MAX_SECONDS + 1)
+    samples = read_samples(audio, start=start, end=end, channel=checked.channel)
+    if len(samples) > MAX_SECONDS * SAMPLE_RATE:
+        raise ValueError(
+            f"{audio}: is longer than {MAX_SECONDS} s; pick a part with --start and --end"
+        )
+    layers = checked.selection.layers
+    whole: Any = {**options, "start": None, "end": None, "channel": None, "layers": layers}
+    states = encoder.encode(samples, sample_rate=SAMPLE_RATE, **whole)
+    mel = LogMel(mel_filters(80))(samples, max(len(samples), 2 * HOP))
+
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((10, 2.3 * (1 + len(layers))))
+        top, *rest = figure.subplots(1 + len(layers), sharex=True)
+        span = (start, start + len(samples) / SAMPLE_RATE)
+        _draw_by_time(top, mel, span, cmap="magma")
+        top.set(title=_drawable(audio.name), ylabel="log-mel band")
+        for axes, layer, features in zip(rest, layers, states, strict=True):
+            # A few channels are far larger than the rest, and would be all that showed.
+            standard = (features - features.mean(0)) / (features.std(0) + 1e-6)
+            order = np.argsort(_principal_axes(standard)[:, 0])
+            _draw_by_time(axes, standard[:, order], span, cmap="RdBu_r", vmin=-2.5, vmax=2.5)
+            axes.set(ylabel=f"layer {layer}: channels,\nstandardised and sorted")
+        rest[-1].set(xlabel="seconds")
+        _save(figure, output)
+
+
+def plot_table(
+    table: Path, output: Path, method: str, manifest: Path | None, column: str | None
+) -> None:
+    ids, paths, vectors = read_table(table)
+    if len(ids) < 3:
+        raise CorpusError(f"{table}: a map needs at least 3 rows, and it has {len(ids)}")
+    labels = _labels(manifest, column, ids, paths) if manifest and column else None
+    points = _in_two_dimensions(vectors, method)
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((7.5, 5.5))
+        axes = figure.subplots()
+        name = "t-SNE" if method == "tsne" else "principal components"
+        axes.set(title=f"{_drawable(table.name)}: {len(ids):,} clips, {name}", xticks=[], yticks=[])
+        style: dict[str, Any] = {
+            "s": float(np.clip(8000 / len(ids), 2, 30)),
+            "linewidths": 0,
+            "rasterized": True,
+        }
+        if labels is None:
+            axes.scatter(*points.T, **style)
+        else:
+            _draw_labelled(figure, axes, points, labels, _drawable(str(column)), style)
+        _save(figure, output)
+
+
+def _draw_by_time(axes: Axes, values: Floats, span: tuple[float, float], **colours: Any) -> None:
+    axes.imshow(
+        values.T, aspect="auto", origin="lower", extent=(*span, 0, values.shape[1]), **colours
+    )
+
+
+def _principal_axes(centred: Floats) -> Floats:
+    from sklearn.utils.extmath import randomized_svd
+
+    return np.asarray(randomized_svd(centred, min(50, *centred.shape), random_state=0)[2].T)
+
+
+def _in_two_dimensions(vectors: Floats, method: str) -> Floats:
+    centred = vectors - vectors.mean(0)
+    reduced = centred @ _principal_axes(centred)
+    if method == "pca":
+        return np.asarray(reduced[:, :2])
+    if len(vectors) > MAX_TSNE_ROWS:
+        raise ValueError(f"t-SNE takes at most {MAX_TSNE_ROWS:,} rows; use --method pca")
+    from sklearn.manifold import TSNE
+
+    return np.asarray(
+        TSNE(perplexity=min(30, len(vectors) / 3), random_state=0).fit_transform(reduced)
+    )
+
+
+def _labels(manifest: Path, column: str, ids: Sequence[str], paths: Sequence[str]) -> list[str]:
+    by_id, by_path = {}, {}
+    names: set[str] = set()
+    for row in read_manifest(manifest):
+        names.update(row.cells)
+        label = row.cells.get(column_name(column))
+        by_id[item_of(row, manifest, Naming()).id] = by_path[row.path] = (
+            "" if label is None else str(label)
+        )
+    if column_name(column) not in names:
+        raise CorpusError(f"{manifest}: has no column {column!r}, only {', '.join(sorted(names))}")
+    labels = [by_id.get(name, by_path.get(path)) for name, path in zip(ids, paths, strict=True)]
+    if all(label is None for label in labels):
+        raise CorpusError(f"{manifest}: shares no id or path with the table")
+    return [label or "(none)" for label in labels]
+
+
+def _draw_labelled(
+    figure: Figure,
+    axes: Axes,
+    points: Floats,
+    labels: Sequence[str],
+    title: str,
+    style: Mapping[str, Any],
+) -> None:
+    counts = Counter(labels)
+    if len(counts) > _MAX_CATEGORIES and (numbers := _as_numbers(labels)) is not None:
+        figure.colorbar(axes.scatter(points[:, 0], points[:, 1], c=numbers, **style), label=title)
+        return
+    shown = sorted(label for label, _ in counts.most_common(_MAX_CATEGORIES))
+    palette = matplotlib.colormaps["tab10" if len(shown) <= 10 else "tab20"]
+    groups = [(np.equal(labels, label), palette(index), label) for index, label in enumerate(shown)]
+    if len(counts) > len(shown):
+        groups.insert(0, (~np.isin(labels, shown), (0.85, 0.85, 0.85, 1.0), "(others)"))
+    dots = [axes.scatter(*points[rows].T, color=colour, **style) for rows, colour, _ in groups]
+    legend = figure.legend(dots, ["-"] * len(dots), title=title, loc="outside right center")
+    # Set afterwards, because some versions leave out a label that starts with an underscore.
+    for text, (_, _, label) in zip(legend.get_texts(), groups, strict=True):
+        text.set_text(_drawable(label))
+
+
+def _as_numbers(labels: Sequence[str]) -> list[float] | None:
+    try:
+        return [float(label.replace("(none)", "nan").replace(",", ".")) for label in labels]
+    except ValueError:
+        return None
+
+
+def _drawable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text[:60])
+
+
+def _save(figure: Figure, output: Path) -> None:
+    try:
+        with replacing(output) as file:
+            figure.savefig(file, format=output.suffix.lower()[1:])
+    except OSError as error:
+        raise AuricleError(f"{output}: cannot be written: {cause_of(error)}") from None

@@ -1,0 +1,81 @@
+"""A corpus job's overheads: against the encoder alone, and at 100,000 files."""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from processes import AURICLE, SAMPLE, in_child, measure
+
+# A model so small that the job's own bookkeeping is most of the work.
+SMALL_MODEL = Path(__file__).parents[1] / "tests/data/whisper-format-1.gguf"
+
+
+def throughput(folder, model, files=20, rounds=4):
+    import soundfile
+    import soxr
+
+    import auricle
+    from auricle.tools.workloads import speech
+
+    (folder / "mp3").mkdir()
+    soundfile.write(folder / "one.mp3", soxr.resample(speech(11), 16000, 44100), 44100)
+    for index in range(files):
+        os.link(folder / "one.mp3", folder / f"mp3/{index}.mp3")
+
+    # The encoder alone: the same clip, with its log-mel ready and nothing written.
+    encoder = auricle.load(model)
+    pipeline, options = encoder._pipeline, encoder._checked({})
+    clips = list(pipeline.clips(folder / "one.mp3", options))
+    alone, job = [], []
+    for _ in range(rounds + 1):
+        started = time.perf_counter()
+        for run in [pipeline.runner.submit(options.selection, clips) for _ in range(files)]:
+            run.result()
+        alone.append(time.perf_counter() - started)
+        report = auricle.embed(folder / "mp3", folder / "out", model=model, overwrite=True)
+        job.append(report.elapsed_seconds)
+    share = statistics.median(a / j for a, j in zip(alone[1:], job[1:], strict=True))
+    speed = report.audio_seconds / statistics.median(job[1:])
+    print(
+        f"11 s MP3 files to disk: {speed:.1f}x real time, {share:.0%} of the encoder alone",
+        flush=True,
+    )
+
+
+def scale(folder, count):
+    cut = "import sys, soundfile as s; s.write(sys.argv[2], s.read(sys.argv[1], 640)[0], 16000)"
+    in_child(cut, SAMPLE, folder / "one.wav")
+    clip = (folder / "one.wav").read_bytes()
+    for index in range(count):
+        path = folder / f"in{count}/speaker{index // 1000}/utterance{index:08}.wav"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(clip)
+    job = [
+        AURICLE,
+        "embed",
+        folder / f"in{count}",
+        "-o",
+        folder / f"out{count}",
+        "-m",
+        SMALL_MODEL,
+        "--padding",
+        0,
+    ]
+    for name in ("first run", "resumed"):
+        seconds, memory = measure(*job)
+        print(f"{count:7,} files, {name:10}{seconds:7.1f} s{memory:5.0f} MiB", flush=True)
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("what", choices=["throughput", "scale"])
+parser.add_argument("--model", default="openai/whisper-base")
+arguments = parser.parse_args()
+with tempfile.TemporaryDirectory() as scratch:
+    if arguments.what == "throughput":
+        sys.exit(throughput(Path(scratch), arguments.model))
+    for count in (10_000, 100_000):
+        scale(Path(scratch), count)

@@ -1,0 +1,115 @@
+"""Manifests as people and spreadsheets save them."""
+
+import contextlib
+import json
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import auricle
+from auricle import AuricleWarning, CorpusError
+from auricle.corpus.manifests import read_manifest
+
+from .test_corpus import write_clip
+
+EXPECTED = [("é/a, b.wav", "one", 0.5, 1.25), ("c.wav", None, None, None)]
+PLAIN = 'path,id,start,end\n"é/a, b.wav",one,0.5,1.25\nc.wav,,,\n'
+SPELLINGS = {
+    "plain": PLAIN,
+    "crlf and blank rows": PLAIN.replace("\n", "\r\n,,,\r\n\r\n"),
+    "old mac": PLAIN.replace("\n", "\r"),
+    "title rows": "My clips\n\n" + PLAIN,
+    "two files joined": PLAIN.replace("c.wav", "path,id,start,end\nc.wav"),
+    "german": "sep=;\nPath;ID;Start;End\né/a, b.wav;one;0,5;1,250\nc.wav;;;\n",
+    "quoted decimal commas": 'path,id,start,end\n"é/a, b.wav",one,"0,5","1,25"\nc.wav\n',
+    "tabs and units": "File Name\tid\tStart (s)\tEnd Time\n"
+    "é\\a, b.wav\tone\t00:00:00.5\t0:00:01,25\nc.wav\n",
+    "spaces": 'path, id, start, end,\n "é/a, b.wav", one , 0.5, 1.25,\n c.wav, , ,\n',
+    "offset": 'audio_filepath,id,offset,duration\n"é/a, b.wav",one,.5,.75\nc.wav,,,9\n',
+}
+
+
+def rows_of(path, text, encoding="utf-8"):
+    path.write_bytes(text.encode(encoding))
+    return [
+        (row.path[len(str(path.parent)) + 1 :], row.id, row.start, row.end)
+        for row in read_manifest(path)
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_tables(tmp_path, name, encoding):
+    assert rows_of(tmp_path / "m.CSV", SPELLINGS[name], encoding) == EXPECTED
+
+
+def test_json_lines_and_lists(tmp_path):
+    lines = [
+        json.dumps(dict(zip(("Path", "id", "start", "end"), row, strict=True))) for row in EXPECTED
+    ]
+    assert rows_of(tmp_path / "m.jsonl", "\r\n\r\n".join(lines), "utf-8-sig") == EXPECTED
+    listed = rows_of(tmp_path / "m.txt", f'# clips\r\né/a, b.wav\r\n\r\n"{tmp_path}/c.wav"')
+    assert [row[0] for row in listed] == ["é/a, b.wav", "c.wav"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name,label\na.wav,1\n", "no header with a column named path"),
+        ("path,start\na.wav,0,5\n", "line 2: 3 cells under 2 headings"),
+        ('path,start\n\na.wav,"1,234"\n', "line 3: start '1,234' is ambiguous"),
+        ("path;start;end\na.wav;0,5;1.234\n", "end '1.234' is ambiguous"),
+        ("path,start\na.wav,1:30\n", "neither seconds nor"),
+        ("path,start,end\na.wav,2,1\n", "line 2: end .* after start"),
+        ("path,start\na.wav,-1\n", "zero or more"),
+        ("path,id\n,seven\n", "line 2: there is no path"),
+        ("file,audio\na.wav,b.wav\n", "either of file and audio"),
+        ("path,Path\na.wav,b.wav\n", "appears twice"),
+        ('path,text\na.wav,"unclosed\nb.wav,lost\n', "unexpected end"),
+        ("path\né.wav\n", "save it as UTF-8"),
+    ],
+)
+def test_what_is_ambiguous_says_why(tmp_path, text, message):
+    with pytest.raises(CorpusError, match=rf"m\.csv.*{message}"):
+        rows_of(tmp_path / "m.csv", text, "cp1252")
+
+
+def test_times_in_another_unit_are_not_ignored_silently(tmp_path):
+    with pytest.warns(AuricleWarning, match="ignoring the column start_ms"):
+        rows_of(tmp_path / "m.csv", "path,start_ms\na.wav,500\n")
+
+
+@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    parts=st.lists(
+        st.sampled_from(
+            [*'",;\t\n\r\0{}[]:~\\', "path", "start", "id", '"path"', "1", "1e999", "a"]
+        )
+    ),
+    start=st.sampled_from(["", "path,start,id\n", '{"path": "a", "start": ']),
+    suffix=st.sampled_from(["csv", "jsonl", "txt"]),
+)
+def test_any_text_gives_rows_or_a_clear_error(tmp_path, parts, start, suffix):
+    with contextlib.suppress(CorpusError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert all(
+            "\0" not in row[0] for row in rows_of(tmp_path / f"m.{suffix}", start + "".join(parts))
+        )
+
+
+def test_segments_are_embedded_under_their_ids(tmp_path, toy, encoder):
+    write_clip(tmp_path / "a.wav", 3)
+    (tmp_path / "m.csv").write_text("path,id,start,end\na.wav,x/one,0.5,1\na.wav,,1.25,\na.wav\n")
+    auricle.embed(
+        tmp_path / "m.csv", tmp_path / "out", model=toy.path, precision="exact", device="cpu"
+    )
+    for name, segment in {
+        "x/one": {"start": 0.5, "end": 1},
+        "a_1.25-end": {"start": 1.25},
+        "a": {},
+    }.items():
+        expected = encoder.encode(tmp_path / "a.wav", **segment)
+        np.testing.assert_array_equal(np.load(tmp_path / f"out/{name}.npy"), expected)

@@ -1,0 +1,93 @@
+"""Real Ray clusters, on loopback, with usage statistics and the dashboard off."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import auricle
+from auricle.corpus.cluster import PRIVATE_RAY
+
+from .test_corpus import results_in, write_clip
+
+pytestmark = pytest.mark.ray
+
+TWO_NODES = """
+import glob, sys, numpy, ray, auricle
+from ray.cluster_utils import Cluster
+
+model = sys.argv[1]
+cluster = Cluster()
+small = {"object_store_memory": 100 << 20, "include_dashboard": False}
+nodes = [cluster.add_node(num_cpus=1, **small) for _ in range(2)]
+ray.init(cluster.address)
+cluster.wait_for_nodes()
+killed_at = []
+
+def actors_on(node):
+    actors = ray._private.state.actors().values()
+    return [a for a in actors if a["State"] == "ALIVE" and "_Actor" in a["ActorClassName"]
+            and a["Address"]["NodeID"] == node.node_id]
+
+def kill_the_worker_node(report):
+    if not killed_at and report.embedded > 20 and actors_on(nodes[1]):
+        killed_at.append(len(glob.glob("ray/**/*.npy", recursive=True)))
+        cluster.remove_node(nodes[1], allow_graceful=False)
+
+try:
+    report = auricle.embed("in", "ray", model=model, window=0.04, ray=cluster.address,
+                           progress=kill_the_worker_node)
+    assert killed_at and killed_at[0] < 160, killed_at
+    assert (report.embedded, len(report.failures)) == (200, 1), report
+
+    paths = sorted(glob.glob("in/0/*.wav"))[:5]
+    for pool in ("mean", None):
+        rows = ray.data.from_items([{"path": path} for path in paths]).map_batches(
+            auricle.BatchEncoder, fn_constructor_kwargs={"model": model, "pool": pool},
+            batch_size=2, num_cpus=0.5, compute=ray.data.ActorPoolStrategy(size=1),
+        ).take_all()
+        assert len(rows) == 5
+        for row in rows:
+            expected = auricle.load(model).encode(row["path"], pool=pool)
+            numpy.testing.assert_array_equal(row["features"], expected)
+finally:
+    ray.shutdown()
+    cluster.shutdown()
+"""
+
+
+@pytest.fixture
+def corpus(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    # With this file Ray does not ask any cloud's metadata service where it runs.
+    Path("ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def make(count):
+        for seed in range(count):
+            write_clip(f"in/{seed % 7}/{seed}.wav", 1 + seed % 5, seed)
+        Path("in/bad.wav").write_text("not audio")
+
+    return make
+
+
+def test_a_worker_node_killed_midway(corpus, toy):
+    corpus(200)
+    auricle.embed("in", "local", model=toy.path, window=0.04)
+    command = [sys.executable, "-c", TWO_NODES, toy.path]
+    subprocess.run(command, env=os.environ | PRIVATE_RAY, check=True, timeout=400)
+    assert results_in("ray") == results_in("local")
+    assert auricle.embed("in", "ray", model=toy.path, window=0.04).skipped == 200
+
+
+def test_the_command_starts_its_own_ray(corpus, toy):
+    corpus(10)
+    auricle.embed("in", "local.parquet", model=toy.path, pool="mean")
+    flags = ["-o", "ray.parquet", "-m", toy.path, "--pool", "mean", "--ray"]
+    command = [sys.executable, "-m", "auricle", "embed", "in", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 1 and "10 embedded" in done.stderr, done.stderr
+    for suffix in ("parquet", "parquet.failures.jsonl"):
+        assert Path(f"ray.{suffix}").read_bytes() == Path(f"local.{suffix}").read_bytes()
