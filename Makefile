@@ -3,16 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
+# pip's cache does not know which CMAKE_ARGS a ggml was built with.
+GGML := $(shell grep -o 'ggml-python==[0-9.]*' pyproject.toml)
 KERNELS := $(wildcard auricle/engine/kernels/src/*)
 
-.PHONY: demo test lint test-reference test-toolchain peers race
+.PHONY: demo test lint test-reference test-toolchain test-ray test-vulkan peers race
 
 demo: $(VENV)/.installed
 	$(BIN)/auricle embed auricle/tools/sample.flac -o demo.npy
 	@$(BIN)/python -c "import numpy; print('demo.npy:', numpy.load('demo.npy').shape)"
 
 test: $(VENV)/.test-tools
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 $(ARGS)
 
 lint: $(VENV)/.test-tools
 	$(BIN)/ruff check .
@@ -24,7 +26,16 @@ test-reference: $(VENV)/.test-tools peers
 	AURICLE_TEST_PEERS=$(abspath $(PEERS))/bin/python $(BIN)/pytest -m reference -s $(ARGS)
 
 test-toolchain: $(VENV)/.test-tools
-	$(BIN)/pytest -m toolchain $(ARGS)
+	$(BIN)/pytest -n 2 -m toolchain $(ARGS)
+
+test-ray: $(VENV)/.test-tools
+	$(BIN)/pip install "ray[data]>=2.55"
+	$(BIN)/pytest -m ray $(ARGS)
+
+# Builds ggml's Vulkan back end in an environment of its own, and runs it on Mesa's llvmpipe.
+test-vulkan:
+	GGML_VK_VISIBLE_DEVICES=0 CMAKE_ARGS="-DGGML_VULKAN=ON $$(scripts/vulkan_headers.sh)" \
+		$(MAKE) test VENV=.venv-vulkan ARGS="-k vulkan $(ARGS)"
 
 race: $(VENV)/.installed peers
 	$(BIN)/python benchmarks/race.py --peers $(PEERS)/bin/python $(ARGS)
@@ -33,6 +44,7 @@ peers: $(PEERS)/.installed
 
 $(VENV)/.installed: pyproject.toml setup.py $(KERNELS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(if $(CMAKE_ARGS),$(BIN)/pip install --no-cache-dir $(GGML))
 	$(BIN)/pip install -e .
 	touch $@
 

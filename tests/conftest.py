@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import auricle
 from auricle.cli import run
 
 from . import toys
+from .numpy_reference import mel_filters
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -30,7 +32,11 @@ def load_from_hub(model, **options):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AURICLE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # A machine with no network brings its converted models, and may lack librosa.
+        folder = os.environ.get("AURICLE_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+        patch.setenv("AURICLE_CACHE", str(folder))
+        if not find_spec("librosa"):
+            patch.setattr("auricle.weights_tools.name_maps.whisper.mel_filters", mel_filters)
         yield
 
 

@@ -74,14 +74,20 @@ class Weights:
         return (self / "out_proj").linear(attention(q, k, v, heads, mask=mask))
 
 
-def log_mel(samples, length, mels=80):
-    import librosa
+def mel_filters(mels):
+    """Slaney's: triangles of equal area, spaced evenly to 1 kHz and geometrically above."""
+    steps = np.linspace(0, 15 + 27 * np.log(8) / np.log(6.4), mels + 2)
+    edges = np.where(steps < 15, steps * 200 / 3, 1000 * 6.4 ** ((steps - 15) / 27))
+    triangles = [np.interp(np.arange(201) * 40, edges[m : m + 3], [0, 1, 0]) for m in range(mels)]
+    return (triangles * (2 / (edges[2:] - edges[:-2]))[:, None]).astype(np.float32)
 
+
+def log_mel(samples, length, mels=80):
     padded = np.pad(np.asarray(samples, np.float64), (0, length - len(samples)))
     padded = np.pad(padded, 200, "reflect")
-    spectrum = librosa.stft(padded, n_fft=400, hop_length=160, center=False)
-    filters = librosa.filters.mel(sr=16000, n_fft=400, n_mels=mels)
-    level = np.log10(np.maximum(filters @ np.abs(spectrum[:, :-1]) ** 2, 1e-10))
+    frames = padded[160 * np.arange(length // 160)[:, None] + np.arange(400)]
+    power = np.abs(np.fft.rfft(frames * np.sin(np.pi * np.arange(400) / 400) ** 2)) ** 2
+    level = np.log10(np.maximum(mel_filters(mels) @ power.T, 1e-10))
     return (np.maximum(level, level.max() - 8) + 4) / 4
 
 

@@ -1,28 +1,77 @@
 """Every way to run an op on this machine. One table of tests runs on all of them."""
 
+import atexit
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pytest
 
 import auricle
 from auricle.encoder import Encoder
-from auricle.engine import Module
-from auricle.engine.backend import Settings
+from auricle.engine import Module, remote
+from auricle.engine.backend import Backend, Settings
 from auricle.engine.compiled import CompiledModule
 from auricle.weights_tools.source import Source
 
+from .conftest import unavailable
 from .numpy_reference import error
 from .toys import random_weights
 
 
+SERVE = """
+import ctypes, resource, sys, ggml
+if int(sys.argv[2]):
+    pages = int(open("/proc/self/statm").read().split()[0])
+    resource.setrlimit(resource.RLIMIT_AS, (4096 * pages + (int(sys.argv[2]) << 20),) * 2)
+cpu = ggml.ggml_backend_dev_by_type(ggml.GGML_BACKEND_DEVICE_TYPE_CPU)
+ggml.ggml_backend_rpc_start_server(sys.argv[1].encode(), None, 1, 1, (ctypes.c_void_p * 1)(cpu))
+"""
+
+
+@cache
+def rpc_device(spare_mib=0):
+    """A server on loopback, whose memory this process cannot touch. """
+    if not remote.is_built():
+        unavailable("ggml was built without RPC")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    endpoint = "{}:{}".format(*address)
+    command = [sys.executable, "-c", SERVE, endpoint, str(spare_mib)]
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    atexit.register(server.kill)
+    for _ in range(600):
+        with suppress(ConnectionError), socket.create_connection(address):
+            break
+        time.sleep(0.05)
+    device = f"rpc:{endpoint}"
+    # While a backend is open, the next one need not greet the server again.
+    _kept_open.append(Backend(Settings(device)))
+    return device
+
+
+_kept_open = []
+
+
 @dataclass(frozen=True)
 class Target:
-    settings: Settings
+    device: str
+    precision: str
+    lowering: str
     tolerance: float
 
     def __str__(self):
-        return f"{self.settings.device}-{self.settings.lowering}-{self.settings.precision}"
+        return f"{self.device}-{self.lowering}-{self.precision}"
+
+    @property
+    def settings(self):
+        device = rpc_device() if self.device == "rpc" else self.device
+        return Settings(device, self.precision, 2, self.lowering)
 
     def load(self, model):
         return Encoder(Source.parse(model), self.settings)
@@ -50,11 +99,12 @@ class Function(Module):
 
 
 def _targets():
-    yield Target(Settings("cpu", "fast", 2), 1e-3)
+    yield Target("cpu", "fast", "best", 1e-3)
     for lowering in ("best", "stock", "plain"):
-        yield Target(Settings("cpu", "exact", 2, lowering), 1e-5)
-    for device in auricle.devices()[1:]:
-        yield Target(Settings(device.name, "fast"), 3e-3)
+        yield Target("cpu", "exact", lowering, 1e-5)
+    for device in ["rpc", *(device.name for device in auricle.devices()[1:])]:
+        yield Target(device, "fast", "best", 3e-3)
+        yield Target(device, "exact", "best", 1e-5)
 
 
 every_target = pytest.mark.parametrize("target", list(_targets()), ids=str)

@@ -16,7 +16,6 @@ import numpy as np
 from ..errors import AudioError
 from ..files import cause_of
 from .arrays import array_recording, live_recording
-from .decoding import decode
 from .recording import Recording
 
 _BYTES = (bytes, bytearray, memoryview)
@@ -35,6 +34,8 @@ def open_audio(
         audio, sample_rate = decoded.data, decoded.sample_rate
 
     if is_file(audio):
+        from .decoding import decode
+
         name = _name_of(audio)
         with ExitStack() as stack:
             try:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import ggml
 
 from ..errors import DeviceError
+from . import remote
 from .cpu_count import usable_cores
-from .devices import find_device
+from .devices import find_device, free_memory
 from .graph import Context, Value
 from .kernels.library import choose_kernels
 from .kernels.lowering import TunedLowering
@@ -20,6 +23,8 @@ from .weights import WeightStore
 
 Precision = Literal["fast", "exact"]
 MAX_THREADS = 512  # ggml's limit
+_HEAD_WIDTHS_EVERYWHERE = (64, 80, 96, 112, 128, 256)  # in both CUDA's and Metal's fused attention
+_CUDA_F16_SUMS = "GGML_CUDA_FORCE_CUBLAS_COMPUTE_16F"
 
 
 class OutOfMemory(DeviceError):
@@ -50,21 +55,55 @@ class Settings:
 class Backend:
     def __init__(self, settings: Settings) -> None:
         self.device, self._device_handle = find_device(settings.device)
-        self.is_cpu = self.device.name == "cpu"
+        self.kind, _, address = self.device.name.partition(":")
+        self._remote_use = (os.getpid(), address)
+        self.is_cpu = self.kind == "cpu"
         self.precision = settings.precision
         self.threads = int(settings.threads or min(usable_cores(), MAX_THREADS))
         tuned = self.is_cpu and settings.lowering == "best"
         self.kernels = choose_kernels().kernels if tuned else None
-        # With f16 weights the CPU rounds the activations too, and is no faster for it.
-        self.product_dtype = "f32"
-        self.fuses_attention = settings.lowering != "plain"
 
-        self.handle = ggml.ggml_backend_dev_init(self._device_handle, None)
-        if not self.handle:
-            raise DeviceError(f"{self.device.name} could not be started")
-        self.buffer_type = ggml.ggml_backend_get_default_buffer_type(self.handle)
+        # The CPU stays in float32: with f16 weights it rounds the activations too, and is no faster.
+        self.product_dtype = "f16" if self.precision == "fast" and not self.is_cpu else "f32"
+        # GPUs round a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
+        self.splits_products = self.precision == "exact" and not self.is_cpu
+        self._fuses_attention = settings.lowering != "plain" and not self.splits_products
+        if self.kind == "cuda":
+            # Lets tensor cores take f16 and sum in float32. ggml reads it at its first product.
+            os.environ.setdefault("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", "1")
+
+        with self.exclusive():
+            self.handle = ggml.ggml_backend_dev_init(self._device_handle, None)
+            if not self.handle:
+                raise DeviceError(f"{self.device.name} could not be started")
+            self.buffer_type = ggml.ggml_backend_get_default_buffer_type(self.handle)
         if self.is_cpu:
             ggml.ggml_backend_cpu_set_n_threads(self.handle, self.threads)
+        remote.users[self._remote_use] += self.kind == "rpc"
+
+    def exclusive(self) -> AbstractContextManager[Any]:
+        """To hold around work on the device. Backends on one RPC server share a connection."""
+        return remote.lock if self.kind == "rpc" else nullcontext()
+
+    def fuses_attention(self, head_width: int, queries: int) -> bool:
+        """The limits that `supports` does not know."""
+        if self.kind == "rpc" and head_width not in _HEAD_WIDTHS_EVERYWHERE:
+            return False  # a server claims every op, and aborts on one that its device lacks
+        return self._fuses_attention and (self.is_cpu or queries < 65536)
+
+    def sums_in_f32_unasked(self, matrix: Value, rows: Value) -> bool:
+        """Asking CUDA for float32 sums widens f16 weights on every run, and halves the rate.
+
+        Its plain product of more than 16 rows needs no asking, given the variable set above.
+        """
+        _, count, *batch = rows.contents.ne
+        is_plain = matrix.contents.type == ggml.GGML_TYPE_F16 and count > 16 and batch == [1, 1]
+        return self.kind == "cuda" and is_plain and _CUDA_F16_SUMS not in os.environ
+
+    def check_headroom(self, size: int) -> None:
+        """CUDA takes working space as it runs, and aborts if there is none."""
+        if self.kind == "cuda" and free_memory(self._device_handle) < size:
+            raise self.out_of_memory("its working space")
 
     def lowering(self, weights: WeightStore, context: Context) -> StockLowering:
         if self.kernels:
@@ -93,3 +132,4 @@ class Backend:
 
     def free(self) -> None:
         ggml.ggml_backend_free(self.handle)
+        remote.users[self._remote_use] -= self.kind == "rpc"

@@ -19,7 +19,7 @@ from .packing import Batch
 from .weights import WeightStore
 
 # No lowering of one node makes more ggml tensors. Running out would abort the process.
-_TENSORS_PER_NODE = 48
+_TENSORS_PER_NODE = 96
 
 
 class Step(NamedTuple):
@@ -118,7 +118,8 @@ class Plan:
         if not reserved or not ggml.ggml_gallocr_alloc_graph(self._allocator, self._graph):
             raise self._backend.out_of_memory(f"an input of shape {self.inputs[0].shape}")
         size = ggml.ggml_gallocr_get_buffer_size(self._allocator, 0)
-        if buffer := self._results[0].contents.buffer:
+        self._backend.check_headroom(size // 2)
+        if self._backend.is_cpu and (buffer := self._results[0].contents.buffer):
             base = ggml.ggml_backend_buffer_get_base(buffer)
             self._backend.prefer_huge_pages(base, ggml.ggml_backend_buffer_get_size(buffer))
         return int(size) + self._context.size + self._lowering.bind()

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
-from ..errors import DeviceError
 from .backend import Backend, OutOfMemory, Settings
+from .devices import forked_error
 from .module import Module
 from .node import Node
 from .plan import Plan
@@ -52,14 +52,11 @@ class Session:
     def submit(self, work: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
         """Queues work for the session's thread, the only one that may touch plans."""
         if not self.backend.is_cpu and os.getpid() != self._owner:
-            raise DeviceError(
-                f"{self.backend.device.name} cannot be used after fork: start workers with "
-                "'spawn', or load the model in each worker and not in the parent"
-            )
+            raise forked_error(self.backend.device.name)
         with self._lock:
             if self._closed:
                 raise ValueError("the model is closed")
-            return self._worker.submit(work, *arguments)
+            return self._worker.submit(_exclusively, self.backend, work, *arguments)
 
     def plan(self, key: Hashable, trace: Trace) -> Plan:
         """The plan kept under `key`, built from `trace`'s inputs and outputs if there is none."""
@@ -99,6 +96,11 @@ class Session:
         self._start_worker()
 
 
+def _exclusively(backend: Backend, work: Callable[..., _Result], *arguments: Any) -> _Result:
+    with backend.exclusive():
+        return work(*arguments)
+
+
 def _drop_plans(plans: OrderedDict[Hashable, Plan]) -> None:
     while plans:
         plans.popitem()[1].free()
@@ -109,9 +111,10 @@ def _free(
 ) -> None:
     # A forked child's handles to another device are its parent's.
     if backend.is_cpu or os.getpid() == owner:
-        _drop_plans(plans)
-        weights.free()
-        backend.free()
+        with backend.exclusive():
+            _drop_plans(plans)
+            weights.free()
+            backend.free()
 
 
 def _restart_sessions() -> None:

@@ -22,6 +22,9 @@ from .weights import WeightStore
 if TYPE_CHECKING:
     from .backend import Backend
 
+# Brings the part of a value that f16 loses back up among f16's normal numbers.
+_LOW_PART_SCALE = 2048.0
+
 
 class StockLowering:
     def __init__(self, backend: Backend, weights: WeightStore, context: Context) -> None:
@@ -142,7 +145,7 @@ class StockLowering:
     def lower_attention(self, node: Node) -> Value:
         g, scale = self.g, node.attrs["scale"]
         q, k, v = (self._heads(node, name) for name in "qkv")
-        if self.backend.fuses_attention:
+        if self.backend.fuses_attention(node.attrs["head_width"], node.shape[1]):
             halved = self.backend.product_dtype == "f16"
             pair = (g.cast(x, ggml.GGML_TYPE_F16) if halved else x for x in (k, v))
             fused = g.flash_attn_ext(q, *pair, self._mask(node, "f16"), scale, 0.0, 0.0)
@@ -198,9 +201,21 @@ class StockLowering:
         return self.value(weight)
 
     def _multiply(self, matrix: Value, rows: Value) -> Value:
+        if not self.backend.splits_products:
+            return self._device_product(matrix, rows)
+        # Three products of parts that the device's rounding leaves alone keep 22 bits, not 11.
+        (matrix_high, matrix_low), (high, low) = self._split(matrix), self._split(rows)
+        small = self.g.add(self._device_product(matrix_high, low), self._device_product(matrix_low, high))
+        return self.g.add(self._device_product(matrix_high, high), self.g.scale(small, 1 / _LOW_PART_SCALE))
+
+    def _split(self, x: Value) -> tuple[Value, Value]:
+        high = self.g.cast(self.g.cast(x, ggml.GGML_TYPE_F16), ggml.GGML_TYPE_F32)
+        return high, self.g.scale(self.g.sub(x, high), _LOW_PART_SCALE)
+
+    def _device_product(self, matrix: Value, rows: Value) -> Value:
         product = self.g.mul_mat(matrix, rows)
-        # Otherwise some devices sum in f16.
-        ggml.ggml_mul_mat_set_prec(product, ggml.GGML_PREC_F32)
+        if not self.backend.sums_in_f32_unasked(matrix, rows):
+            ggml.ggml_mul_mat_set_prec(product, ggml.GGML_PREC_F32)
         return product
 
     def _normalised_input(self, node: Node) -> Value:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..audio import SAMPLE_RATE
-from ..audio.log_mel import mel_filters
 from ..audio.recording import Floats
 from ..audio.samples import model_samples
 from ..audio.sources import open_audio
@@ -23,18 +22,22 @@ from ..weights_tools.stored import StoredTensor
 # Made by scripts/make_sample.py with a speech synthesiser.
 SAMPLE = Path(__file__).with_name("sample.flac")
 LARGE_SHAPE = "large-v3-shape"
+LARGE_CONFIG = WhisperConfig(dim=1280, layers=32, heads=20, hidden_dim=5120, mels=128, context=1500)
 
 
 def open_workload(model: str, revision: str | None = None) -> ModelFile:
     if model != LARGE_SHAPE:
         return open_model(Source.parse(model, revision))
-    config = WhisperConfig(dim=1280, layers=32, heads=20, hidden_dim=5120, mels=128, context=1500)
-    large = Whisper(config)
+    return random_whisper(LARGE_CONFIG)
+
+
+def random_whisper(config: WhisperConfig) -> ModelFile:
+    model = Whisper(config)
     tensors = {
         name: StoredTensor(parameter.shape, partial(_random_weight, name, parameter.shape, seed))
-        for seed, (name, parameter) in enumerate(large.parameters().items())
+        for seed, (name, parameter) in enumerate(model.parameters().items())
     }
-    return ModelFile(large, tensors)
+    return ModelFile(model, tensors)
 
 
 def read_samples(audio: Any, **segment: Any) -> Floats:
@@ -54,6 +57,7 @@ def relative_error(ours: np.ndarray[Any, Any], reference: np.ndarray[Any, Any]) 
 
 def _random_weight(name: str, shape: Sequence[int], seed: int) -> Floats:
     if name == "mel_filters":
-        return mel_filters(shape[0])
+        # A few bins to each band, as in the real ones.
+        return np.triu(np.tri(shape[0], shape[1], 4, np.float32)) / np.float32(50)
     values = np.random.default_rng(seed).random(shape, np.float32) - np.float32(0.5)
     return values * np.float32(0.07) + np.float32(name.endswith("norm.weight"))
