@@ -19,7 +19,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rehearse", action="store_true", help="on the CPU, with a small shape")
 rehearsing = parser.parse_args().rehearse
 device, dtype = ("cpu", torch.float32) if rehearsing else ("cuda", torch.float16)
-shape = replace(LARGE_CONFIG, dim=64, heads=1, hidden_dim=64, layers=1) if rehearsing else LARGE_CONFIG
+shape = (
+    replace(LARGE_CONFIG, dim=64, heads=1, hidden_dim=64, layers=1) if rehearsing else LARGE_CONFIG
+)
 
 ours = Pipeline(random_whisper(shape), Settings(device))
 selection = Options.checked(ours.model, {}).selection
@@ -44,4 +46,6 @@ for batch in (1, 16):
     }
     seconds = interleaved(cases, rounds=2 if rehearsing else 10)
     times = ", ".join(f"{name} {1000 * taken:.1f} ms" for name, taken in seconds.items())
-    print(f"batch {batch}: {times}: {seconds['Auricle'] / seconds['PyTorch']:.2f} of PyTorch's time")
+    print(
+        f"batch {batch}: {times}: {seconds['Auricle'] / seconds['PyTorch']:.2f} of PyTorch's time"
+    )

@@ -106,3 +106,59 @@ def whisper(tensors, config, mel, final_norm=None):
     return np.stack(
         [(w / "layer_norm").norm(x) if i in normed else x for i, x in enumerate(states)]
     )
+
+
+def relative_bias(w, config, length):
+    """WavLM's, (heads, queries, keys)."""
+    one_way, far = config["num_buckets"] // 2, config["max_bucket_distance"]
+    near, offsets = one_way // 2, np.arange(length) - np.arange(length)[:, None]
+    growth = np.log(np.maximum(abs(offsets), near) / near) / np.log(far / near)
+    wide = np.minimum(near + (growth * (one_way - near)).astype(int), one_way - 1)
+    buckets = np.where(abs(offsets) < near, abs(offsets), wide) + one_way * (offsets > 0)
+    return w.get("encoder.layers.0.attention.rel_attn_embed.weight")[buckets].transpose(2, 0, 1)
+
+
+def wav2vec2(tensors, config, samples):
+    """Every hidden state of one clip, (layers + 1, frames, dim); for HuBERT and WavLM too."""
+    w, heads = Weights(tensors), config["num_attention_heads"]
+    x = np.asarray(samples, np.float64)[None, :, None]
+    for index, stride in enumerate(config["conv_stride"]):
+        layer = w / f"feature_extractor.conv_layers.{index}"
+        x, norm = (layer / "conv").conv(x, stride=stride), layer / "layer_norm"
+        if config["feat_extract_norm"] == "layer":
+            x = norm.norm(x)
+        elif index == 0:
+            x = layer_norm(x.swapaxes(1, 2)).swapaxes(1, 2) * norm.get("weight") + norm.get("bias")
+        x = gelu(x)
+    x = (w / "feature_projection.projection").linear((w / "feature_projection.layer_norm").norm(x))
+    length, direction, bias = map(
+        (w / "encoder.pos_conv_embed.conv").get, ("weight_g", "weight_v", "bias")
+    )
+    kernel = length * direction / np.sqrt((direction**2).sum((0, 1)))
+    groups = config["num_conv_pos_embedding_groups"]
+    x = x + gelu(
+        conv1d(x, kernel, bias, padding=kernel.shape[2] // 2, groups=groups)[:, : x.shape[1]]
+    )
+
+    def attend(a, x):
+        if config["model_type"] != "wavlm":
+            return a.attend(x, heads)
+        terms = (a / "gru_rel_pos_linear").linear(x[0].reshape(x.shape[1], heads, -1))
+        first, second = (1 / (1 + np.exp(-terms.reshape(-1, heads, 2, 4).sum(-1)))).T
+        gate = first * (second * a.get("gru_rel_pos_const").reshape(-1, 1) - 1) + 2
+        return a.attend(x, heads, gate[..., None] * relative_bias(w, config, x.shape[1]))
+
+    def feed_forward(f, x):
+        return (f / "output_dense").linear(gelu((f / "intermediate_dense").linear(x)))
+
+    pre_norm, outer = config["do_stable_layer_norm"], w / "encoder.layer_norm"
+    states = [x := x if pre_norm else outer.norm(x)]
+    for block in (w / f"encoder.layers.{index}" for index in range(config["num_hidden_layers"])):
+        for step, part, norm in (
+            (attend, "attention", "layer_norm"),
+            (feed_forward, "feed_forward", "final_layer_norm"),
+        ):
+            norm = (block / norm).norm
+            x = x + step(block / part, norm(x)) if pre_norm else norm(x + step(block / part, x))
+        states.append(x)
+    return np.concatenate([*states[:-1], outer.norm(x) if pre_norm else x])

@@ -23,7 +23,6 @@ from .conftest import unavailable
 from .numpy_reference import error
 from .toys import random_weights
 
-
 SERVE = """
 import ctypes, resource, sys, ggml
 if int(sys.argv[2]):
@@ -36,14 +35,14 @@ ggml.ggml_backend_rpc_start_server(sys.argv[1].encode(), None, 1, 1, (ctypes.c_v
 
 @cache
 def rpc_device(spare_mib=0):
-    """A server on loopback, whose memory this process cannot touch. """
+    """A server on loopback, whose memory this process cannot touch."""
     if not remote.is_built():
         unavailable("ggml was built without RPC")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = probe.getsockname()
     endpoint = "{}:{}".format(*address)
     command = [sys.executable, "-c", SERVE, endpoint, str(spare_mib)]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     atexit.register(server.kill)
     for _ in range(600):
         with suppress(ConnectionError), socket.create_connection(address):

@@ -2,7 +2,8 @@
 
 from .compiled import compile
 from .module import Module, Parameter
-from .ops import attention, conv1d, gelu, layer_norm, linear, sigmoid, softmax
+from .ops import attention, conv1d, gelu, layer_norm, linear, rms_norm, sigmoid, softmax
+from .rotary import rotary
 from .tensor import (
     Tensor,
     add,
@@ -33,6 +34,8 @@ __all__ = [
     "multiply",
     "repeat",
     "reshape",
+    "rms_norm",
+    "rotary",
     "sigmoid",
     "slice_axis",
     "softmax",

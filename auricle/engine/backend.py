@@ -63,7 +63,7 @@ class Backend:
         tuned = self.is_cpu and settings.lowering == "best"
         self.kernels = choose_kernels().kernels if tuned else None
 
-        # The CPU stays in float32: with f16 weights it rounds the activations too, and is no faster.
+        # The CPU stays in float32: with f16 weights it rounds activations too, for no gain.
         self.product_dtype = "f16" if self.precision == "fast" and not self.is_cpu else "f32"
         # GPUs round a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
         self.splits_products = self.precision == "exact" and not self.is_cpu
@@ -121,6 +121,8 @@ class Backend:
         return bool(ggml.ggml_backend_dev_supports_op(self._device_handle, value))
 
     def compute(self, graph: Any) -> None:
+        if not ggml.ggml_graph_n_nodes(graph):
+            return  # RPC aborts on an empty graph
         status = ggml.ggml_backend_graph_compute(self.handle, graph)
         if status == ggml.GGML_STATUS_ALLOC_FAILED:
             raise self.out_of_memory("its working space")

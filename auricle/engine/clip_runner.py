@@ -45,6 +45,7 @@ class ClipRunner:
         # Tuned kernels skip unused rows, so clips lie end to end in a roomy plan. Stock ops compute
         # every row and want attention as a batch, so there each clip has a snug slot.
         self._end_to_end = session.backend.kernels is not None
+        self._capacity = window_rows // 8
         self._batch_rows = window_rows * (1 if session.backend.is_cpu else _DEVICE_BATCH_WINDOWS)
 
     def fits(self, lengths: Sequence[int]) -> bool:
@@ -107,8 +108,9 @@ class ClipRunner:
 
     def _layout(self, lengths: Sequence[int]) -> _Layout:
         if self._end_to_end:
-            rows = max(sum(lengths), self._window_rows // 8)
-            return _Layout(1, 1 << (rows - 1).bit_length(), _CLIPS_END_TO_END, False)
+            # Spare rows cost nothing, so the roomiest plan so far serves every smaller batch.
+            self._capacity = max(self._capacity, 1 << (sum(lengths) - 1).bit_length())
+            return _Layout(1, self._capacity, _CLIPS_END_TO_END, False)
         longest = max(lengths)
         capacity = max(
             longest, min(_bucket(longest, 4, self._window_rows // 64), self._window_rows)

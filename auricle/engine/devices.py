@@ -74,7 +74,9 @@ def forked_error(name: str) -> DeviceError:
 def _registry() -> tuple[int, dict[str, Any]]:
     """The process that started ggml's drivers, and the devices by our names."""
     _quieten_log()
-    found: dict[str, Any] = {"cpu": ggml.ggml_backend_dev_by_type(ggml.GGML_BACKEND_DEVICE_TYPE_CPU)}
+    found: dict[str, Any] = {
+        "cpu": ggml.ggml_backend_dev_by_type(ggml.GGML_BACKEND_DEVICE_TYPE_CPU)
+    }
     counts: Counter[str] = Counter()
     for handle in map(ggml.ggml_backend_dev_get, range(ggml.ggml_backend_dev_count())):
         if ggml.ggml_backend_dev_type(handle) in _GPU_TYPES:
@@ -99,7 +101,8 @@ def _advice(kind: str, present: dict[str, Any]) -> str:
     if kind not in _BUILD_FLAGS or any(name.startswith(f"{kind}:") for name in present):
         return "Devices are auto, cpu, cuda[:N], metal, vulkan[:N] and rpc:HOST:PORT"
     return (
-        f'To add {kind}, check its driver and build ggml with it: CMAKE_ARGS="-DGGML_{_BUILD_FLAGS[kind]}=ON" '
+        f"To add {kind}, check its driver and build ggml with it: "
+        f'CMAKE_ARGS="-DGGML_{_BUILD_FLAGS[kind]}=ON" '
         f"pip install --force-reinstall --no-deps --no-cache-dir ggml-python=={ggml.__version__}"
     )
 
@@ -134,4 +137,4 @@ def _quieten_log() -> None:
     """Drivers introduce themselves at length as they start."""
     ggml.ggml_log_set(_log_callback, None)
     # ggml may still log after the interpreter has gone.
-    atexit.register(ggml.ggml_log_set, ctypes.cast(None, ggml.ggml_log_callback), None)
+    atexit.register(ggml.ggml_log_set, ctypes.cast(0, ggml.ggml_log_callback), None)

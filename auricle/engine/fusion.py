@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .node import Node, derived, in_order, rewrite, use_counts
 
 # Ops that can apply an activation, and then add a residual, as they write their result.
-_FINISHING = ("linear", "conv1d", "norm", "take_rows")
+_FINISHING = ("linear", "conv1d", "norm", "time_norm", "take_rows")
 
 
 def fuse(outputs: Sequence[Node]) -> list[Node]:

@@ -12,15 +12,15 @@ from .tensor import Tensor, checked_shape
 class Parameter(Tensor):
     """A weight's shape. Its name is its attribute path; its values come with `compile`.
 
-    `quantisable` marks the matrix of a product, which a model file may store in fewer bits.
+    `quantizable` marks the matrix of a product, which a model file may store in fewer bits.
     """
 
-    __slots__ = ("quantisable",)
+    __slots__ = ("quantizable",)
 
-    def __init__(self, *shape: int | Sequence[int], quantisable: bool = False) -> None:
+    def __init__(self, *shape: int | Sequence[int], quantizable: bool = False) -> None:
         sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
         super().__init__(Node("parameter", checked_shape("Parameter", sizes)))  # type: ignore[arg-type]
-        self.quantisable = quantisable
+        self.quantizable = quantizable
 
 
 class Module:

@@ -52,4 +52,5 @@ def narrow(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _kept_rows(whole: Packing, kept: Packing, batch: Batch) -> Ints:
-    return kept.per_row(batch, whole.starts(batch)) + kept.positions(batch)
+    starts: Ints = kept.per_row(batch, whole.starts(batch))
+    return starts + kept.positions(batch)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -37,6 +39,16 @@ def layer_norm(
 ) -> Tensor:
     """Gives the last axis zero mean and unit variance, then scales and shifts it."""
     return _norm("layer_norm", x, weight, bias, eps)
+
+
+def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6) -> Tensor:
+    """Divides the last axis by its root mean square, then scales it."""
+    return _norm("rms_norm", x, weight, None, eps)
+
+
+def time_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Normalises each channel of (batch, time, channels) over its clip's time."""
+    return Tensor(replace(node_of(layer_norm(x, weight, bias)), op="time_norm"))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -93,8 +105,22 @@ def conv1d(
     return Tensor(Node("conv1d", (source.shape[0], length, outputs), inputs, attrs, packing))
 
 
-def attention(queries: Tensor, keys: Tensor, values: Tensor, *, heads: int) -> Tensor:
-    """Scaled dot-product attention on (batch, time, heads * head width)."""
+def attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    *,
+    heads: int,
+    scale: float | None = None,
+    mask: Tensor | None = None,
+    causal: bool = False,
+) -> Tensor:
+    """Dot-product attention on (batch, time, heads * head width).
+
+    Narrower keys and values have fewer heads, each shared by neighbouring query heads. `scale` is
+    1 / sqrt(head width) by default. `mask` is added to the scores, and broadcasts to (batch, heads,
+    queries, keys). With `causal` a query sees no later key; the last query goes with the last key.
+    """
     q, k, v = node_of(queries), node_of(keys), node_of(values)
     check_at_least("attention", 1, heads=heads)
     if len(q.shape) != 3 or len(k.shape) != 3 or k.shape != v.shape or k.shape[0] != q.shape[0]:
@@ -110,8 +136,37 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, *, heads: int) -> T
             f"attention: keys of width {k.shape[2]} are not a whole number of heads of width "
             f"{head_width} that divides {heads}"
         )
-    attrs = {"head_width": head_width, "scale": head_width**-0.5}
-    return Tensor(Node("attention", q.shape, {"q": q, "k": k, "v": v}, attrs, q.packing))
+    if causal and q.shape[1] > k.shape[1]:
+        raise ValueError(f"attention: causal needs at least {q.shape[1]} keys, got {k.shape[1]}")
+    scale = head_width**-0.5 if scale is None else float(scale)
+    if not 0 < scale < math.inf:
+        raise ValueError(f"attention: scale must be positive, got {scale}")
+
+    inputs = {"q": q, "k": k, "v": v}
+    if mask is not None:
+        scores, given = (
+            (q.shape[0], heads, q.shape[1], k.shape[1]),
+            (1, 1, 1, *node_of(mask).shape)[-4:],
+        )
+        if any(size not in (1, whole) for size, whole in zip(given, scores, strict=True)):
+            raise ValueError(f"attention: a mask of {mask.shape} does not broadcast to {scores}")
+        inputs["mask"] = node_of(repeat(mask.reshape(given), given[:2] + scores[2:]))
+    attrs = {"head_width": head_width, "scale": scale, "causal": causal}
+    return Tensor(Node("attention", q.shape, inputs, attrs, q.packing))
+
+
+def with_relative_bias(attended: Tensor, biases: Tensor, gates: Tensor) -> Tensor:
+    """The same attention, with `gates[query, head] * biases[head, distance]` added to its scores.
+
+    `biases` is a weight that runs over the distances from -n to n; those past it take its ends.
+    """
+    return Tensor(node_of(attended).extended({"biases": node_of(biases), "gates": node_of(gates)}))
+
+
+def derive(function: Callable[..., NDArray[Any]], shape: Shape, *arguments: Hashable) -> Tensor:
+    """A weight that NumPy computes once, at load. Weights come first among the arguments."""
+    weights = [node_of(value) for value in arguments if isinstance(value, Tensor)]
+    return Tensor(derived(function, shape, weights, *arguments[len(weights) :]))
 
 
 def positions_for(x: Tensor, table: Tensor) -> Tensor:

@@ -84,9 +84,9 @@ class Packing:
         for start, length in zip(self.starts(batch), self.lengths(batch), strict=True):
             yield slice(int(start), int(start + length))
 
-    def per_row(self, batch: Batch, per_clip: NDArray[Any], unused: int = 0) -> Ints:
-        """Each row's entry in `per_clip`, or `unused` for a row that no clip holds."""
-        values = np.full(self.rows, unused)
+    def per_row(self, batch: Batch, per_clip: NDArray[Any]) -> NDArray[Any]:
+        """Each row's entry in `per_clip`, or 0 for a row that no clip holds."""
+        values = np.zeros(self.rows, per_clip.dtype)
         for span, value in zip(self.spans(batch), per_clip, strict=True):
             values[span] = value
         return values

@@ -36,7 +36,9 @@ def connect(address: str) -> Any:
         raise DeviceError(f"expected rpc:HOST:PORT, got {f'rpc:{address}'!r}")
     processes = {pid for pid, server in +users if server == address}
     if processes - {os.getpid()}:
-        raise DeviceError(f"rpc:{address} cannot be used after fork: the parent holds the connection")
+        raise DeviceError(
+            f"rpc:{address} cannot be used after fork: the parent holds the connection"
+        )
     with lock:
         answers = bool(processes) or _answers(address)
         server = answers and ggml.ggml_backend_rpc_add_server(address.encode())

@@ -6,15 +6,16 @@ Each method is named after its op, and returns a contiguous tensor of the node's
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import ggml
 import numpy as np
 from numpy.typing import NDArray
 
+from . import stock_attention
 from .graph import Context, Value
-from .node import Node, feed
+from .node import Node, Shape, feed
 from .ops import packing_of
 from .packing import Batch, Ints, Packing, Taps
 from .weights import WeightStore
@@ -33,7 +34,7 @@ class StockLowering:
         self.g = context
         self.feeds: list[tuple[Node, Value]] = []
         self._values: dict[Node, Value] = {}
-        self._masks: dict[tuple[object, ...], Node] = {}
+        self._shared: dict[Hashable, Value] = {}
 
     def value(self, node: Node) -> Value:
         if node.is_weight:
@@ -44,6 +45,17 @@ class StockLowering:
 
     def operand(self, node: Node, name: str) -> Value | None:
         return self.value(node.inputs[name]) if name in node.inputs else None
+
+    def shared(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """A value that every block needs, made once."""
+        if key not in self._shared:
+            self._shared[key] = build()
+        return self._shared[key]
+
+    def shared_feed(
+        self, key: Hashable, fill: Callable[[Batch], NDArray[Any]], shape: Shape, dtype: str
+    ) -> Value:
+        return self.shared(key, lambda: self.value(feed(fill, shape, dtype)))
 
     def bind(self) -> int:
         """Called once the graph has its memory. Returns the bytes of any more that it takes."""
@@ -108,17 +120,17 @@ class StockLowering:
         return self.g.reshape(self.g.cont(view), node.shape)
 
     def lower_take_rows(self, node: Node) -> Value:
-        rows = self._take(self.operand(node, "x"), node.shape[-1], node.inputs["rows"])
+        rows = self.take(self.operand(node, "x"), node.shape[-1], node.inputs["rows"])
         return self._finish(node, self.g.reshape(rows, node.shape))
 
     def lower_matmul(self, node: Node) -> Value:
         columns = self.g.cont(self.g.transpose(self.operand(node, "b")))
-        return self._multiply(columns, self.operand(node, "a"))
+        return self.product(columns, self.operand(node, "a"))
 
     def lower_linear(self, node: Node) -> Value:
         rows = (math.prod(node.shape[:-1]), node.inputs["x"].shape[-1])
         x = self.g.reshape(self._normalised_input(node), rows)
-        return self._finish_product(node, self._multiply(self._matrix(node), x))
+        return self._finish_product(node, self.product(self._matrix(node), x))
 
     def lower_conv1d(self, node: Node) -> Value:
         """Gathers each output's taps into one row. ggml's own conv_1d is wrong for batches."""
@@ -131,31 +143,33 @@ class StockLowering:
             return np.stack([rows * groups + group for group in range(groups)])
 
         index = feed(tap_rows, (groups * target.rows * taps.count,), "i32")
-        x = self._take(self.operand(node, "x"), channels, index)
+        x = self.take(self.operand(node, "x"), channels, index)
         if taps.left_padding or taps.right_padding:
             shape = (target.rows, taps.count, 1)
             inside = feed(lambda batch: _tap_rows(taps, source, target, batch)[1], shape)
             x = g.mul(g.reshape(x, (groups, *shape[:2], channels)), self.value(inside))
         matrix = g.reshape(self._matrix(node), (groups, node.shape[-1] // groups, depth))
-        product = self._multiply(matrix, g.reshape(x, (groups, target.rows, depth)))
+        product = self.product(matrix, g.reshape(x, (groups, target.rows, depth)))
         if groups > 1:
             product = g.cont(g.transposed(product, (1, 0, 2)))
         return self._finish_product(node, product)
 
     def lower_attention(self, node: Node) -> Value:
-        g, scale = self.g, node.attrs["scale"]
-        q, k, v = (self._heads(node, name) for name in "qkv")
-        if self.backend.fuses_attention(node.attrs["head_width"], node.shape[1]):
-            halved = self.backend.product_dtype == "f16"
-            pair = (g.cast(x, ggml.GGML_TYPE_F16) if halved else x for x in (k, v))
-            fused = g.flash_attn_ext(q, *pair, self._mask(node, "f16"), scale, 0.0, 0.0)
-            ggml.ggml_flash_attn_ext_set_prec(fused, ggml.GGML_PREC_F32)
-            if self.backend.supports(fused):
-                return g.reshape(fused, node.shape)
-        scores = self._multiply(g.cont(k), g.cont(q))
-        weights = g.soft_max_ext(scores, self._mask(node, "f32"), scale, 0.0)
-        mixed = self._multiply(g.cont(g.transpose(v)), weights)
-        return g.reshape(g.cont(g.transposed(mixed, (0, 2, 1, 3))), node.shape)
+        return stock_attention.lower(self, node)
+
+    def lower_time_norm(self, node: Node) -> Value:
+        g, packing = self.g, packing_of(node)
+
+        def shares(batch: Batch) -> NDArray[Any]:
+            return packing.per_row(batch, 1 / packing.lengths(batch))
+
+        # A mean over a clip is a sum over its slot, in which unused rows weigh nothing.
+        weights = self.value(feed(shares, (packing.slots, 1, packing.capacity)))
+        x = g.cont(g.transpose(self.operand(node, "x")))
+        x = g.sub(x, g.sum_rows(g.mul(x, weights)))
+        variance = g.sum_rows(g.mul(g.mul(x, weights), x))
+        x = g.div(x, g.sqrt(g.scale_bias(variance, 1.0, node.attrs["eps"])))
+        return self._finish(node, self._scaled_and_shifted(node, g.cont(g.transpose(x))))
 
     def columns(self, node: Node) -> tuple[Value, int, int]:
         """A tensor that holds the node's rows, their stride and their offset, without a copy."""
@@ -166,31 +180,7 @@ class StockLowering:
                 return self.value(source), source.shape[-1], picked.start
         return self.value(node), node.shape[-1], 0
 
-    def _heads(self, node: Node, name: str) -> Value:
-        """A view of an operand of attention as (batch, heads, time, head width)."""
-        source, head_width = node.inputs[name], node.attrs["head_width"]
-        (slots, length, width), packing = source.shape, packing_of(source)
-        value, stride, offset = self.columns(source)
-        if packing.clips_per_slot > 1:
-            # Tuned kernels leave unused rows unwritten, and a mask does not cancel a NaN.
-            def used_rows(batch: Batch) -> Ints:
-                return np.arange(length).clip(max=int(packing.lengths(batch).sum()) - 1)
-
-            value = self._take(value, stride, feed(used_rows, (length,), "i32"))
-        shape = (slots, length, width // head_width, head_width)
-        view = self.g.view(value, shape, (length * stride, stride, head_width), offset)
-        return self.g.transposed(view, (0, 2, 1, 3))
-
-    def _mask(self, node: Node, dtype: str) -> Value | None:
-        """What to add to the scores so that a query sees only its own clip."""
-        queries, keys = packing_of(node), packing_of(node.inputs["k"])
-        if keys.is_full:
-            return None
-        shape = (keys.slots, 1, queries.capacity, keys.capacity)
-        mask = feed(_clip_mask(queries, keys), shape, dtype)
-        return self.value(self._masks.setdefault((queries, keys, dtype), mask))
-
-    def _take(self, x: Value, width: int, rows: Node) -> Value:
+    def take(self, x: Value, width: int, rows: Node) -> Value:
         table = self.g.reshape(x, (ggml.ggml_nelements(x) // width, width))
         return self.g.get_rows(table, self.value(rows))
 
@@ -200,13 +190,17 @@ class StockLowering:
             return self.weights.plain(weight, self.backend.product_dtype)
         return self.value(weight)
 
-    def _multiply(self, matrix: Value, rows: Value) -> Value:
+    def product(self, matrix: Value, rows: Value) -> Value:
         if not self.backend.splits_products:
             return self._device_product(matrix, rows)
         # Three products of parts that the device's rounding leaves alone keep 22 bits, not 11.
         (matrix_high, matrix_low), (high, low) = self._split(matrix), self._split(rows)
-        small = self.g.add(self._device_product(matrix_high, low), self._device_product(matrix_low, high))
-        return self.g.add(self._device_product(matrix_high, high), self.g.scale(small, 1 / _LOW_PART_SCALE))
+        small = self.g.add(
+            self._device_product(matrix_high, low), self._device_product(matrix_low, high)
+        )
+        return self.g.add(
+            self._device_product(matrix_high, high), self.g.scale(small, 1 / _LOW_PART_SCALE)
+        )
 
     def _split(self, x: Value) -> tuple[Value, Value]:
         high = self.g.cast(self.g.cast(x, ggml.GGML_TYPE_F16), ggml.GGML_TYPE_F32)
@@ -223,6 +217,9 @@ class StockLowering:
         if "norm" in node.attrs:
             normalise = self.g.norm if node.attrs["norm"] == "layer_norm" else self.g.rms_norm
             x = normalise(x, node.attrs["eps"])
+        return self._scaled_and_shifted(node, x)
+
+    def _scaled_and_shifted(self, node: Node, x: Value) -> Value:
         if weight := self.operand(node, "norm_weight"):
             x = self.g.mul(x, weight)
         if bias := self.operand(node, "norm_bias"):
@@ -255,15 +252,3 @@ def _tap_rows(
     last = target.per_row(batch, source.lengths(batch) - 1)[:, None]
     inside = np.clip(times, 0, last)
     return target.per_row(batch, source.starts(batch))[:, None] + inside, inside == times
-
-
-def _clip_mask(queries: Packing, keys: Packing) -> Callable[[Batch], NDArray[Any]]:
-    def fill(batch: Batch) -> NDArray[np.float16]:
-        # Unused queries see every key: a row of nothing but -inf would give NaN.
-        mask = np.zeros((queries.rows, keys.capacity), np.float16)
-        for rows, seen in zip(queries.spans(batch), keys.spans(batch), strict=True):
-            first = seen.start % keys.capacity
-            mask[rows, :first] = mask[rows, first + seen.stop - seen.start :] = -np.inf
-        return mask
-
-    return fill

@@ -107,4 +107,4 @@ class SpeechModel(Module, ABC):
 
     @abstractmethod
     def input_rows(self, frames: int) -> int:
-        """The most rows of input that give this many frames."""
+        """The rows of input in a window of this many frames."""

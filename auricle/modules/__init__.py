@@ -1,7 +1,8 @@
 """Layers for building encoders. Only the names in `__all__` are public."""
 
 from ..engine import Module, Parameter, Tensor, compile
-from .layers import Conv1d, Gelu, LayerNorm, Linear, Repeat, Transpose
+from .layers import Conv1d, Gelu, LayerNorm, Linear, Repeat, RMSNorm, Rotary, Transpose
+from .quantized import QuantizedLinear, dequantize, quantize
 from .transformer import Attention, FeedForward, TransformerLayer
 
 __all__ = [
@@ -13,9 +14,14 @@ __all__ = [
     "Linear",
     "Module",
     "Parameter",
+    "QuantizedLinear",
+    "RMSNorm",
     "Repeat",
+    "Rotary",
     "Tensor",
     "TransformerLayer",
     "Transpose",
     "compile",
+    "dequantize",
+    "quantize",
 ]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..engine import Module, Parameter, Tensor, ops, repeat, transpose
+from ..engine import Module, Parameter, Tensor, ops, repeat, rotary, transpose
 
 
 class Linear(Module):
     def __init__(self, in_features: int, out_features: int, *, bias: bool = True) -> None:
         ops.check_at_least("Linear", 1, in_features=in_features, out_features=out_features)
-        self.weight = Parameter(out_features, in_features, quantisable=True)
+        self.weight = Parameter(out_features, in_features, quantizable=True)
         self.bias = Parameter(out_features) if bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -64,6 +64,43 @@ class LayerNorm(Module):
     def __call__(self, x: Tensor) -> Tensor:
         _check_width(self, x, self.dim)
         return ops.layer_norm(x, self.weight, self.bias, eps=self.eps)
+
+
+class RMSNorm(Module):
+    def __init__(self, dim: int, *, eps: float = 1e-6, weight: bool = True) -> None:
+        self.weight = Parameter(dim) if weight else None
+        self.dim, self.eps = dim, eps
+
+    def __call__(self, x: Tensor) -> Tensor:
+        _check_width(self, x, self.dim)
+        return ops.rms_norm(x, self.weight, eps=self.eps)
+
+
+class Rotary(Module):
+    """Rotary positions on (..., time, heads * head width). See `auricle.engine.rotary`."""
+
+    def __init__(
+        self,
+        *,
+        interleaved: bool = False,
+        base: float = 10000.0,
+        scale: float = 1.0,
+        offset: int = 0,
+        width: int | None = None,
+    ) -> None:
+        self.interleaved, self.base, self.scale = interleaved, base, scale
+        self.offset, self.width = offset, width
+
+    def __call__(self, x: Tensor, heads: int = 1) -> Tensor:
+        return rotary(
+            x,
+            heads=heads,
+            interleaved=self.interleaved,
+            base=self.base,
+            scale=self.scale,
+            offset=self.offset,
+            width=self.width,
+        )
 
 
 class Gelu(Module):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ..engine import Module, Tensor, ops
-from .layers import Gelu, LayerNorm, Linear
+from .layers import Gelu, LayerNorm, Linear, Rotary
 
 
 class FeedForward(Module):
@@ -24,35 +26,72 @@ class FeedForward(Module):
 
 
 class Attention(Module):
-    """Multi-head self-attention."""
+    """Multi-head self-attention. The options are those of `auricle.engine.attention`."""
 
-    def __init__(self, dim: int, heads: int, *, bias: bool = True, key_bias: bool = True) -> None:
-        ops.check_at_least("Attention", 1, dim=dim, heads=heads)
+    def __init__(
+        self,
+        dim: int,
+        heads: int,
+        *,
+        key_heads: int | None = None,
+        bias: bool = True,
+        key_bias: bool = True,
+        scale: float | None = None,
+        causal: bool = False,
+        rotary: Rotary | None = None,
+    ) -> None:
+        key_heads = heads if key_heads is None else key_heads
+        ops.check_at_least("Attention", 1, dim=dim, heads=heads, key_heads=key_heads)
         if dim % heads:
             raise ValueError(f"Attention: {heads} heads do not divide a width of {dim}")
+        if heads % key_heads:
+            raise ValueError(f"Attention: {key_heads} key heads do not divide {heads} heads")
         self.query = Linear(dim, dim, bias=bias)
-        self.key = Linear(dim, dim, bias=bias and key_bias)
-        self.value = Linear(dim, dim, bias=bias)
+        self.key = Linear(dim, dim // heads * key_heads, bias=bias and key_bias)
+        self.value = Linear(dim, dim // heads * key_heads, bias=bias)
         self.output = Linear(dim, dim, bias=bias)
-        self.heads = heads
+        self.heads, self.key_heads = heads, key_heads
+        self.scale, self.causal, self.rotary = scale, causal, rotary
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        q, k, v = self.query(x), self.key(x), self.value(x)
+        if self.rotary:
+            q, k = self.rotary(q, self.heads), self.rotary(k, self.key_heads)
         return self.output(
-            ops.attention(self.query(x), self.key(x), self.value(x), heads=self.heads)
+            ops.attention(
+                q, k, v, heads=self.heads, scale=self.scale, mask=mask, causal=self.causal
+            )
         )
 
 
 class TransformerLayer(Module):
-    """A pre-norm block of attention and a feed-forward."""
+    """Attention and a feed-forward, each with a residual and a norm before it, or after.
+
+    `attention` replaces the plain kind; it is called with the input and the mask.
+    """
 
     def __init__(
-        self, dim: int, heads: int, hidden_dim: int, *, key_bias: bool = True, eps: float = 1e-5
+        self,
+        dim: int,
+        heads: int,
+        hidden_dim: int,
+        *,
+        key_bias: bool = True,
+        eps: float = 1e-5,
+        pre_norm: bool = True,
+        attention: Module | None = None,
     ) -> None:
         self.attention_norm = LayerNorm(dim, eps=eps)
-        self.attention = Attention(dim, heads, key_bias=key_bias)
+        self.attention: Callable[[Tensor, Tensor | None], Tensor] = attention or Attention(
+            dim, heads, key_bias=key_bias
+        )
         self.mlp_norm = LayerNorm(dim, eps=eps)
         self.mlp = FeedForward(dim, hidden_dim)
+        self.pre_norm = pre_norm
 
-    def __call__(self, x: Tensor) -> Tensor:
-        x = x + self.attention(self.attention_norm(x))
-        return x + self.mlp(self.mlp_norm(x))
+    def __call__(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        if self.pre_norm:
+            x = x + self.attention(self.attention_norm(x), mask)
+            return x + self.mlp(self.mlp_norm(x))
+        x = self.attention_norm(x + self.attention(x, mask))
+        return self.mlp_norm(x + self.mlp(x))

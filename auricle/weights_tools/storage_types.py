@@ -28,7 +28,7 @@ def requested_types(source: ModelFile, wanted: WeightType) -> dict[str, WeightTy
     """Products' matrices take the type. Convolutions are never quantised. The rest stay exact."""
     types, fallen_back = {}, defaultdict(list)
     for name, parameter in source.model.parameters().items():
-        if parameter.quantisable:
+        if parameter.quantizable:
             types[name] = wanted
             while parameter.shape[-1] % types[name].block:
                 types[name] = WEIGHT_TYPES[_FALLBACKS.get(types[name].name, "f16")]
@@ -52,7 +52,7 @@ def lossless_types(source: ModelFile) -> dict[str, WeightType]:
     """The smallest types that change no value."""
     return {
         name: _lossless(source.tensors[name])
-        if parameter.quantisable or parameter.ndim == 3
+        if parameter.quantizable or parameter.ndim == 3
         else F32
         for name, parameter in source.model.parameters().items()
     }

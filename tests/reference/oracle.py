@@ -33,7 +33,28 @@ def whisper_states(encoder, audio):
 
 
 def save_states(model, audio, output):
-    np.save(output, whisper_states(pretrained(model).encoder, audio))
+    if "whisper" in model:
+        np.save(output, whisper_states(pretrained(model).encoder, audio))
+    else:
+        np.save(output, waveform_states(pretrained(model), model, audio))
+
+
+def waveform_states(model, source, audio):
+    """One pass for each 30 s, and the 80 samples that its last frame reads beyond."""
+    extractor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(source)
+    samples, windows = librosa.load(audio, sr=16000)[0], []
+    for first in range(0, len(samples) - 399, 480000):
+        values = extractor(
+            samples[first : first + 480080], sampling_rate=16000, return_tensors="pt"
+        )
+        result = model(values.input_values, output_hidden_states=True)
+        windows.append(torch.cat([*result.hidden_states[:-1], result.last_hidden_state]).numpy())
+    return np.concatenate(windows, 1)
+
+
+def save_perturbed(kind, large, options, folder, audio, output):
+    model = writers.waveform_model(folder, kind, large, **options)
+    np.save(output, waveform_states(model.base_model, folder, audio))
 
 
 def save_recipe(name, audio, output):

@@ -4,24 +4,27 @@ import os
 
 import numpy as np
 import pytest
+import soundfile
 
 import auricle
+from auricle.tools.workloads import speech
 
 from .. import toys
 from ..numpy_reference import error
 
 pytestmark = pytest.mark.reference
 
-MODELS = os.environ.get("AURICLE_TEST_MODELS", "openai/whisper-tiny openai/whisper-base").split()
+MODELS = "openai/whisper-tiny openai/whisper-base facebook/wav2vec2-base-960h"
 # The median clip's error and the worst clip's.
-BUDGETS = {"whisper": {"exact": (1e-4, 1e-4), "fast": (1.5e-3, 5e-3)}}
+WHISPER_BUDGETS = {"exact": (1e-4, 1e-4), "fast": (1.5e-3, 5e-3)}
+WAV2VEC2_BUDGETS = {"exact": (3e-4, 3e-4), "fast": (3e-3, 1e-2)}
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", os.environ.get("AURICLE_TEST_MODELS", MODELS).split())
 def test_budget(oracle, model, tmp_path):
-    speech = os.path.join(os.environ.get("AURICLE_TEST_AUDIO", "-"), "speech")
-    files = [e.path for e in os.scandir(speech)] if os.path.isdir(speech) else [toys.SAMPLE]
-    budgets = BUDGETS["whisper"]
+    folder = os.path.join(os.environ.get("AURICLE_TEST_AUDIO", "-"), "speech")
+    files = [e.path for e in os.scandir(folder)] if os.path.isdir(folder) else [toys.SAMPLE]
+    budgets = WHISPER_BUDGETS if "whisper" in model else WAV2VEC2_BUDGETS
     encoders = {precision: auricle.load(model, precision=precision) for precision in budgets}
     errors = {precision: [] for precision in budgets}
     for file in files:
@@ -34,3 +37,29 @@ def test_budget(oracle, model, tmp_path):
         median, worst = np.median(errors[precision], 0).max(), np.max(errors[precision])
         print(f"\n{model} {precision}, {len(files)} clips: median {median:.1e}, worst {worst:.1e}")
         assert median <= median_budget and worst <= worst_budget
+
+
+@pytest.mark.parametrize(
+    ("kind", "large", "options"),
+    [
+        ("HubertModel", False, {"feat_proj_layer_norm": False}),
+        ("HubertForCTC", True, {}),
+        ("WavLMForXVector", False, {}),
+        ("WavLMModel", True, {}),
+        ("Wav2Vec2ForPreTraining", True, {}),
+    ],
+)
+def test_perturbed_weights(oracle, kind, large, options, tmp_path):
+    # Long enough for WavLM's distances to pass its last bucket.
+    audio = tmp_path / "audio.wav"
+    soundfile.write(audio, speech(17 if "WavLM" in kind else 5), 16000)
+    oracle(
+        "save_perturbed", kind, large, options, tmp_path / "model", audio, tmp_path / "expected.npy"
+    )
+    for precision, (_, budget) in WAV2VEC2_BUDGETS.items():
+        with auricle.load(tmp_path / "model", precision=precision) as encoder:
+            worst = max(
+                map(error, encoder.encode(audio, layers="all"), np.load(tmp_path / "expected.npy"))
+            )
+        print(f"\n{kind}, large={large}, {precision}: worst layer {worst:.1e}")
+        assert worst <= budget

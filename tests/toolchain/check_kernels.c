@@ -208,6 +208,17 @@ static void check_attention(int64_t format) {
         noise(keys * args.value_stride, ((float[]){0, 1, 1, 1e-12f, 1e24f})[between(0, 4)]);
     args.packed = (word *)blank(auricle_packed_heads_words(&args, keys, clips));
     args.output = blank(count);
+    int32_t *positions = (int32_t *)blank(queries);
+    const int sloping = 20;
+    if (between(0, 1)) {
+        args.reach = sloping + LEVEL_BIASES, args.gates = noise(queries * heads, 2);
+        float *biases = noise(heads * (2 * args.reach + 1), 1), *middle = biases + args.reach;
+        for (int head = 0; head < heads; head++, middle += 2 * args.reach + 1)
+            for (int far = sloping; far <= args.reach; far++)
+                middle[far] = middle[sloping], middle[-far] = middle[-sloping];
+        for (int query = 0; query < queries; query++) positions[query] = between(0, 600);
+        args.biases = biases, args.query_positions = positions;
+    }
     args.work.scratch_words = auricle_attention_scratch_words(&args);
 
     double *expected = expectation(count);
@@ -220,6 +231,12 @@ static void check_attention(int64_t format) {
                     const int64_t at = key * args.key_stride + head / (heads / key_heads) * width;
                     double score = 0;
                     for (int i = 0; i < width; i++) score += args.scale * q[i] * args.keys[at + i];
+                    if (args.gates) {
+                        const int distance =
+                            fmax(-sloping, fmin(sloping, key - seen[clip + 1] - positions[query]));
+                        score += args.gates[query * heads + head] *
+                                 args.biases[head * (2 * args.reach + 1) + args.reach + distance];
+                    }
                     const double weight = exp(score);
                     total += weight;
                     for (int i = 0; i < width; i++) sums[i] += weight * args.values[at + i];
@@ -250,6 +267,33 @@ static void check_rows(void) {
     check("rows", auricle_map_rows, NULL, &args, args.finish.output, expected, count, 2e-6);
 }
 
+static void check_time_norm(void) {
+    const int width = PICK(3, 64, 100), clips = between(1, 3), mean = PICK(0, 5);
+    int32_t bounds[MAX_CLIPS + 2] = {clips};
+    for (int clip = 0; clip < clips; clip++)
+        bounds[clip + 2] = bounds[clip + 1] + PICK(0, 1, 64, 333);
+    const int count = bounds[clips + 1] * width;
+    float *input = noise(count, 1);
+    for (int i = 0; i < count; i++) input[i] += mean;
+    rows_args args = {.input = input, .bounds = bounds, .width = width};
+    args.norm = (norm_spec){NORM_LAYER, noise(width, 1), noise(width, 1), 1e-5};
+    args.finish = (finish_spec){between(0, 1), NULL, blank(count)};
+
+    double *expected = expectation(count), *normed = expectation(333);
+    float *column = blank(333);
+    for (int clip = 0; clip < clips; clip++)
+        for (int i = 0; i < width; i++) {
+            const int first = bounds[clip + 1] * width + i,
+                      length = bounds[clip + 2] - bounds[clip + 1];
+            for (int row = 0; row < length; row++) column[row] = input[first + row * width];
+            normalise(&(norm_spec){NORM_LAYER, NULL, NULL, 1e-5}, column, length, normed);
+            for (int row = 0; row < length; row++)
+                expected[first + row * width] = finished(
+                    &args.finish, normed[row] * args.norm.weight[i] + args.norm.bias[i], 0);
+        }
+    check("time norm", auricle_time_norm, NULL, &args, args.finish.output, expected, count, 2e-6);
+}
+
 int main(int argc, char **argv) {
     for (int round = 0; round < (argc > 1 ? atoi(argv[1]) : 20); round++) {
         for (int format = FORMAT_F32; format <= FORMAT_INT16; format++) {
@@ -257,6 +301,7 @@ int main(int argc, char **argv) {
             check_attention(format);
         }
         check_rows();
+        check_time_norm();
     }
     printf("%d checks, %d failures\n", checks, failures);
     return failures != 0;

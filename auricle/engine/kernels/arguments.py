@@ -9,6 +9,7 @@ FORMATS = {"exact": 0, "fast": 1}
 NORMS = {None: 0, "layer_norm": 1, "rms_norm": 2}
 ACTIVATIONS = {None: 0, "gelu": 1, "gelu_tanh": 2}
 MAX_HEAD_WIDTH = 256
+LEVEL_BIASES = 256
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -48,6 +49,8 @@ class AttentionArgs(Structure):
         *_fields(c_void_p, "query_bounds key_bounds"),
         *_fields(c_int64, "heads key_heads head_width"),
         ("scale", c_double),
+        *_fields(c_void_p, "gates biases query_positions"),
+        ("reach", c_int64),
         *_fields(c_void_p, "packed output"),
     )
 

@@ -10,7 +10,7 @@ import ggml
 import numpy as np
 
 from ..graph import Context, Value, extents
-from ..node import Node, Shape, feed
+from ..node import Node, Shape, derived
 from ..ops import packing_of
 from ..packing import Batch, Ints, Taps
 from ..stock import StockLowering
@@ -18,6 +18,7 @@ from ..weights import WeightStore
 from .arguments import (
     ACTIVATIONS,
     FORMATS,
+    LEVEL_BIASES,
     MAX_HEAD_WIDTH,
     NORMS,
     AttentionArgs,
@@ -49,7 +50,6 @@ class TunedLowering(StockLowering):
         self._kernels = kernels
         self._format = FORMATS[backend.precision]
         self._calls: list[tuple[Any, dict[str, _Pointer]]] = []
-        self._bounds_feeds: dict[object, Node] = {}
 
     def bind(self) -> int:
         words = max((args.work.scratch_words for args, _ in self._calls), default=0)
@@ -87,9 +87,13 @@ class TunedLowering(StockLowering):
 
     lower_norm = lower_gelu = lower_take_rows = _map_rows
 
+    def lower_time_norm(self, node: Node) -> Value:
+        args, pointers = RowsArgs(width=node.shape[-1]), {"bounds": self._bounds(node)}
+        return self._finishing_call("time_norm", node, args, pointers)
+
     def lower_attention(self, node: Node) -> Value:
         keys, head_width = node.inputs["k"], node.attrs["head_width"]
-        if head_width > MAX_HEAD_WIDTH:
+        if head_width > MAX_HEAD_WIDTH or node.attrs["causal"] or "mask" in node.inputs:
             return super().lower_attention(node)
         (q, q_stride, q_at), (k, k_stride, k_at), (v, v_stride, v_at) = (
             self.columns(node.inputs[name]) for name in "qkv"
@@ -120,6 +124,16 @@ class TunedLowering(StockLowering):
             "packed": _Pointer(packed),
             **key_bounds,
         }
+        if biases := node.inputs.get("biases"):
+            args.reach = biases.shape[1] // 2 + LEVEL_BIASES
+            levelled = derived(_with_level_ends, (args.heads, 2 * args.reach + 1), [biases])
+            queries = packing_of(node)
+            pointers["biases"] = _Pointer(self.value(levelled))
+            pointers["gates"] = _Pointer(self.operand(node, "gates"))
+            positions = self.shared_feed(
+                ("positions", queries), queries.positions, (queries.rows,), "i32"
+            )
+            pointers["query_positions"] = _Pointer(positions)
         return self._call("attention", node.shape, args, pointers, "output")
 
     def _product(self, node: Node) -> Value:
@@ -162,8 +176,9 @@ class TunedLowering(StockLowering):
             lengths = packing.lengths(batch)
             return np.concatenate([[len(lengths), 0], np.cumsum(lengths)])
 
-        bounds = feed(fill, (packing.max_clips + 2,), "i32")
-        return _Pointer(self.value(self._bounds_feeds.setdefault(packing, bounds)))
+        return _Pointer(
+            self.shared_feed(("bounds", packing), fill, (packing.max_clips + 2,), "i32")
+        )
 
     def _finishing_call(
         self, kernel: str, node: Node, args: Any, pointers: dict[str, _Pointer]
@@ -196,3 +211,7 @@ class TunedLowering(StockLowering):
         )
         self._calls.append((args, {**pointers, output: _Pointer(result)}))
         return result
+
+
+def _with_level_ends(biases: Any) -> Any:
+    return np.pad(biases, [(0, 0), (LEVEL_BIASES, LEVEL_BIASES)], "edge")

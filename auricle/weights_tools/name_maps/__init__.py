@@ -5,10 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from ...errors import ModelError
+from ...models import FAMILIES
 from .base import NameMap
+from .wav2vec2 import Wav2Vec2Names
 from .whisper import WhisperNames
 
-_BY_MODEL_TYPE: dict[str, NameMap] = {"whisper": WhisperNames()}
+# A family's architecture is also its `model_type` in transformers.
+_BY_MODEL_TYPE: dict[str, type[NameMap]] = {
+    "whisper": WhisperNames,
+    **dict.fromkeys(("wav2vec2", "hubert", "wavlm"), Wav2Vec2Names),
+}
 
 
 def name_map_for(where: str, config: dict[str, Any]) -> NameMap:
@@ -17,4 +23,4 @@ def name_map_for(where: str, config: dict[str, Any]) -> NameMap:
         raise ModelError(
             f"{where}: has model_type {model_type!r:.80}; Auricle runs {', '.join(_BY_MODEL_TYPE)}"
         )
-    return _BY_MODEL_TYPE[model_type]
+    return _BY_MODEL_TYPE[model_type](FAMILIES[model_type])

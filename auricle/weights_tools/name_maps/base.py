@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 from ...errors import ModelError
@@ -14,12 +14,20 @@ from ..stored import StoredTensor
 
 
 class NameMap(ABC):
-    family: type[SpeechModel]
     # The name, within the encoder, of a tensor that it always has. What comes before that in a
     # checkpoint is the encoder's prefix, whichever task head or wrapper it was saved in.
     landmark: ClassVar[str]
     # Applied in turn to each name within the encoder. An empty replacement drops the tensor.
     rules: ClassVar[dict[str, str]]
+
+    def __init__(self, family: type[SpeechModel]) -> None:
+        self.family = family
+
+    @staticmethod
+    def settings(checkpoint: Checkpoint, keys: Mapping[str, tuple[str, Any]]) -> dict[str, Any]:
+        """For each of our fields, the value of their key, or else its default."""
+        values = {ours: checkpoint.config.get(*theirs) for ours, theirs in keys.items()}
+        return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
 
     @abstractmethod
     def config(self, checkpoint: Checkpoint) -> dict[str, Any]:

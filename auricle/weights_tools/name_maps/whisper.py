@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from ...audio import SAMPLE_RATE
 from ...audio.log_mel import FFT_BINS, FFT_SIZE, HOP, mel_filters
-from ...models import SpeechModel, Whisper
+from ...models import SpeechModel
 from ..checkpoint import Checkpoint
 from ..stored import StoredTensor
 from .base import NameMap
@@ -31,7 +31,6 @@ _FOREIGN_SWITCHES = (
 
 
 class WhisperNames(NameMap):
-    family = Whisper
     landmark = "conv1.weight"
     rules: ClassVar = {
         r"^(embed_positions\.weight|positional_embedding)$": "positions",
@@ -59,7 +58,7 @@ class WhisperNames(NameMap):
         ):
             checkpoint.require(checkpoint.preprocessor, key, value)
         checkpoint.require(checkpoint.preprocessor, "dither", 0)
-        return {ours: theirs.get(key, default) for ours, (key, default) in _CONFIG_KEYS.items()}
+        return self.settings(checkpoint, _CONFIG_KEYS)
 
     def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:
         mels = model.parameters()["mel_filters"].shape[0]

@@ -2,3 +2,4 @@
 #include "attention.h"
 #include "product.h"
 #include "rows.h"
+#include "time_norm.h"

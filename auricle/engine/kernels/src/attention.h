@@ -98,6 +98,20 @@ INLINE void weigh_scores(int64_t format, attention_scratch *s, int64_t first_que
         FOR_EACH_ROW round_chunk(s->scores[row], keys, factor[row], s->weights + row);
 }
 
+_Static_assert(MAX_CHUNK_DEPTH <= LEVEL_BIASES, "a span's biases are read as one run");
+
+static void add_relative_bias(const attention_args *args, int64_t row, int64_t head,
+                              int64_t first_key, int64_t keys, float *scores) {
+    /* A run that would pass either end of the biases lies where they are level, and can be moved.
+     */
+    const int64_t distance = first_key - args->query_positions[row], reach = args->reach;
+    const int64_t start = distance < -reach ? -reach : smaller(distance, reach - LEVEL_BIASES);
+    const float *biases = args->biases + head * (2 * reach + 1) + reach + start;
+    const floats gate = splat(args->gates[row * args->heads + head] * (float)LOG2_E);
+    for (int64_t key = 0; key < keys; key += LANES)
+        store(scores + key, multiply_add(gate, load(biases + key), load(scores + key)));
+}
+
 INLINE void attend_in(int64_t format, const attention_args *args, int64_t clip, int64_t head,
                       int64_t first_query, int64_t queries, attention_scratch *s) {
     const int64_t width = args->head_width, stride = sums_stride(args), span = span_keys(format);
@@ -131,6 +145,9 @@ INLINE void attend_in(int64_t format, const attention_args *args, int64_t clip, 
                     output_rows + smaller(query + row, queries - 1) * args->heads * width, width);
             multiply_block(format, s->queries + query, TILE_ROWS, key_panels, count, width,
                            (float *)s->scores, SCORE_STRIDE);
+            for (int row = 0; args->gates && row < smaller(queries - query, TILE_ROWS); row++)
+                add_relative_bias(args, first_row + query + row, head, first_key, count,
+                                  s->scores[row]);
             weigh_scores(format, s, query, count, stride);
             for (int64_t column = 0; column < width; column += TILE_COLUMNS)
                 tile_for(format,

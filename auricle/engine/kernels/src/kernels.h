@@ -16,6 +16,8 @@
 /* The unit of a product's operands: one float, or two int16. */
 typedef int32_t word __attribute__((may_alias));
 
+#define LEVEL_BIASES 256
+
 enum format { FORMAT_F32, FORMAT_INT16 };
 enum norm_kind { NORM_NONE, NORM_LAYER, NORM_RMS };
 enum activation { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_GELU_TANH };
@@ -61,6 +63,12 @@ typedef struct {
     const int32_t *query_bounds, *key_bounds;
     int64_t heads, key_heads, head_width;
     double scale;
+    /* If `gates` is not null, a score gains gates[query][head] * biases[head][reach + distance],
+     * where distance is the key's position less the query's. A row of biases runs from -reach to
+     * reach, and is level over the LEVEL_BIASES at each end. */
+    const float *gates, *biases;
+    const int32_t *query_positions;
+    int64_t reach;
     word *packed; /* written by auricle_pack_heads, read by auricle_attention */
     float *output;
 } attention_args;
@@ -81,6 +89,7 @@ EXPORT void auricle_product(void *node, int thread, int threads, void *product);
 EXPORT void auricle_pack_heads(void *node, int thread, int threads, void *attention);
 EXPORT void auricle_attention(void *node, int thread, int threads, void *attention);
 EXPORT void auricle_map_rows(void *node, int thread, int threads, void *rows);
+EXPORT void auricle_time_norm(void *node, int thread, int threads, void *rows);
 
 EXPORT void auricle_pack_matrix(int64_t format, const float *matrix, int64_t rows, int64_t depth,
                                 word *panels);

@@ -9,7 +9,6 @@
 #include "operands.h"
 
 #define MAX_HEAD_WIDTH 256
-#define ROWS_AHEAD 8
 /* Keys are taken a chunk at a time, so each span is one chunk deep in the product with the values.
  */
 #define span_keys chunk_depth

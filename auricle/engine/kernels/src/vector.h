@@ -68,6 +68,7 @@ INLINE void store_upto(float *to, floats value, int64_t left) {
 }
 
 /* Asks for a short run of floats. The CPU foresees long runs, but not one in each of many rows. */
+#define ROWS_AHEAD 8
 INLINE void prefetch(const float *from, int64_t count) {
     for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(from + i, 0, 2);
 }

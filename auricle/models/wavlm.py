@@ -1,0 +1,86 @@
+"""WavLM (Chen et al., 2022): wav2vec 2.0 with a gated bias for relative position."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..engine import Module, Parameter, Tensor, linear, ops, sigmoid
+from ..modules import Attention, Linear
+from .base import Floats, stored_as
+from .wav2vec2 import Wav2Vec2, Wav2Vec2Config
+
+# The gate's layer has this many outputs for each of its two halves, and sums them.
+_GATE_TERMS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class WavLMConfig(Wav2Vec2Config):
+    buckets: int = stored_as("encoder.attention.relative_buckets_count")
+    max_distance: int = stored_as("encoder.attention.relative_max_distance")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.buckets // 4 < self.max_distance:
+            raise ValueError(f"{self.buckets} buckets do not fit a distance of {self.max_distance}")
+
+
+class GatedAttention(Attention):
+    def __init__(self, config: WavLMConfig, bucket_biases: Parameter) -> None:
+        super().__init__(config.dim, config.heads)
+        self.gate = Linear(config.dim // config.heads, 2 * _GATE_TERMS)
+        self.gate.weight.quantizable = False
+        self.gate_scale = Parameter(config.heads)
+        shape = (config.heads, 2 * config.max_distance + 1)
+        self.bias_by_distance = ops.derive(_by_distance, shape, bucket_biases, config.max_distance)
+
+    def __call__(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        gate = self._half_gate(x, 0) * (self._half_gate(x, 1) * self.gate_scale - 1) + 2
+        q, k, v = self.query(x), self.key(x), self.value(x)
+        mixed = ops.attention(q, k, v, heads=self.heads, mask=mask)
+        return self.output(ops.with_relative_bias(mixed, self.bias_by_distance, gate))
+
+    def _half_gate(self, x: Tensor, half: int) -> Tensor:
+        """Applies the gate's layer to every head at once, as one block-diagonal product."""
+        assert self.gate.bias is not None
+        heads = self.heads
+        weight = ops.derive(_for_every_head, (heads, x.shape[-1]), self.gate.weight, half, heads)
+        bias = ops.derive(_for_every_head, (heads,), self.gate.bias, half, heads)
+        return sigmoid(linear(x, weight, bias))
+
+
+class WavLM(Wav2Vec2):
+    architecture = "wavlm"
+    config_type = WavLMConfig
+    config: WavLMConfig
+
+    def __init__(self, config: WavLMConfig) -> None:
+        self.bucket_biases = Parameter(config.buckets, config.heads)
+        super().__init__(config)
+
+    def new_attention(self) -> Module:
+        return GatedAttention(self.config, self.bucket_biases)
+
+
+def _for_every_head(values: Floats, half: int, heads: int) -> Floats:
+    summed = values[half * _GATE_TERMS : (half + 1) * _GATE_TERMS].sum(0)
+    return np.asarray(
+        np.kron(np.eye(heads), summed) if summed.ndim else np.full(heads, summed), np.float32
+    )
+
+
+def _by_distance(bucket_biases: Floats, max_distance: int) -> Floats:
+    """Each direction has half the buckets: half of those one a step, the rest ever wider."""
+    offsets = np.arange(-max_distance, max_distance + 1)
+    distance, one_way = np.abs(offsets), len(bucket_biases) // 2
+    near = one_way // 2
+    # In float32, so that each edge between buckets falls where it did in training.
+    ratio = np.maximum(distance, near).astype(np.float32) / np.float32(near)
+    share = np.log(ratio, dtype=np.float64).astype(np.float32) / np.float32(
+        math.log(max_distance / near)
+    )
+    far = (np.float32(near) + share * np.float32(one_way - near)).astype(int)
+    buckets = np.where(distance < near, distance, np.minimum(far, one_way - 1))
+    return np.asarray(bucket_biases[buckets + one_way * (offsets > 0)].T)

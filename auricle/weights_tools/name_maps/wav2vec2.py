@@ -1,0 +1,117 @@
+"""wav2vec2, HuBERT and WavLM, under the names of transformers."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...audio import SAMPLE_RATE
+from ...errors import AuricleWarning
+from ...models import SpeechModel
+from ..checkpoint import Checkpoint
+from ..stored import Floats, StoredTensor
+from .base import NameMap
+
+# transformers leaves a key out of a config when it has its default.
+_CONFIG_KEYS = {
+    "dim": ("hidden_size", 768),
+    "layers": ("num_hidden_layers", 12),
+    "heads": ("num_attention_heads", 12),
+    "hidden_dim": ("intermediate_size", 3072),
+    "eps": ("layer_norm_eps", 1e-5),
+    "conv_dims": ("conv_dim", [512] * 7),
+    "conv_kernels": ("conv_kernel", [10, 3, 3, 3, 3, 2, 2]),
+    "conv_strides": ("conv_stride", [5, 2, 2, 2, 2, 2, 2]),
+    "conv_bias": ("conv_bias", False),
+    "position_kernel": ("num_conv_pos_embeddings", 128),
+    "position_groups": ("num_conv_pos_embedding_groups", 16),
+    "pre_norm": ("do_stable_layer_norm", False),
+}
+_OWN_CONFIG_KEYS: dict[str, dict[str, tuple[str, Any]]] = {
+    "hubert": {"projection_norm": ("feat_proj_layer_norm", True)},
+    "wavlm": {"buckets": ("num_buckets", 320), "max_distance": ("max_bucket_distance", 800)},
+}
+
+
+class Wav2Vec2Names(NameMap):
+    landmark = "feature_projection.projection.weight"
+    rules: ClassVar = {
+        # What only training uses, and ContentVec's head.
+        r"^(masked_spec_embed|label_embeddings_concat|final_proj\..*)$": "",
+        r"^feature_extractor\.conv_layers\.(\d+)\.(?:layer_)?": r"extractor.\1.",
+        r"^feature_projection\.layer_norm\.": "projection_norm.",
+        r"^feature_projection\.": "",
+        r"^encoder\.pos_conv_embed\.conv\.": "positions.",
+        r"\.parametrizations\.weight\.original0$": ".weight_g",
+        r"\.parametrizations\.weight\.original1$": ".weight_v",
+        r"^encoder\.layer_norm\.": "norm.",
+        r"^encoder\.layers\.0\.attention\.rel_attn_embed\.weight$": "bucket_biases",
+        r"^encoder\.layers\.": "blocks.",
+        r"\.layer_norm\.": ".attention_norm.",
+        r"\.q_proj\.": ".query.",
+        r"\.k_proj\.": ".key.",
+        r"\.v_proj\.": ".value.",
+        r"\.out_proj\.": ".output.",
+        r"\.gru_rel_pos_linear\.": ".gate.",
+        r"\.gru_rel_pos_const$": ".gate_scale",
+        r"\.final_layer_norm\.": ".mlp_norm.",
+        r"\.feed_forward\.intermediate_dense\.": ".mlp.up.",
+        r"\.feed_forward\.output_dense\.": ".mlp.down.",
+    }
+
+    def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        theirs = checkpoint.config
+        for key in ("hidden_act", "feat_extract_activation"):
+            checkpoint.require(theirs, key, "gelu", "gelu_python")
+        for key in ("add_adapter", "adapter_attn_dim", "conv_pos_batch_norm"):
+            checkpoint.require(theirs, key, None, False)
+        checkpoint.require(theirs, "feat_extract_norm", "group", "layer")
+        checkpoint.require(checkpoint.preprocessor, "sampling_rate", SAMPLE_RATE)
+
+        layer_norm = theirs.get("feat_extract_norm") == "layer"
+        if not checkpoint.preprocessor:
+            warnings.warn(
+                f"{checkpoint.where}: has no preprocessor_config.json; taking do_normalize = "
+                f"{layer_norm}, as models with this kind of feature extractor are usually trained",
+                AuricleWarning,
+                stacklevel=2,
+            )
+        preprocessor = checkpoint.preprocessor or {"do_normalize": layer_norm}
+        keys = _CONFIG_KEYS | _OWN_CONFIG_KEYS.get(self.family.architecture, {})
+        return {
+            "conv_layer_norm": layer_norm,
+            "normalises_input": preprocessor.get("do_normalize", True),
+            "projection_norm": True,
+            **self.settings(checkpoint, keys),
+        }
+
+    def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:
+        tensors = super().tensors(checkpoint, model)
+        if {"positions.weight_g", "positions.weight_v"} <= tensors.keys():
+            length, direction = tensors.pop("positions.weight_g"), tensors.pop("positions.weight_v")
+            if len(direction.shape) != 3 or length.shape != (1, 1, direction.shape[2]):
+                raise checkpoint.error(
+                    f"its weight-normed convolution has parts {length.shape} and {direction.shape}"
+                )
+            tensors["positions.weight"] = _weight_normed(length, direction)
+        for name, tensor in tensors.items():
+            if name.endswith(".gate_scale") and tensor.shape == (1, model.config.heads, 1, 1):
+                tensors[name] = _flattened(tensor)
+        return tensors
+
+
+def _weight_normed(length: StoredTensor, direction: StoredTensor) -> StoredTensor:
+    def read() -> Floats:
+        values = direction.read()
+        # Values that are not finite are refused when they are written.
+        with np.errstate(all="ignore"):
+            norms = np.sqrt(np.square(values, dtype=np.float64).sum((0, 1)))
+            return np.asarray(values * (length.read() / norms), np.float32)
+
+    return StoredTensor(direction.shape, read)
+
+
+def _flattened(tensor: StoredTensor) -> StoredTensor:
+    return StoredTensor(tensor.shape[1:2], lambda: tensor.read().reshape(-1))

@@ -1,0 +1,167 @@
+"""The layers for building other encoders, against NumPy, on every lowering and device."""
+
+import runpy
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file
+
+from auricle import engine as ops
+from auricle import modules as nn
+from auricle.engine.compiled import CompiledModule
+
+from . import numpy_reference as ref
+from . import toys
+from .numpy_reference import error
+from .targets import Function, every_target
+
+
+def rms_norm(x, weight=1, eps=1e-6):
+    return x / np.sqrt((x**2).mean(-1, keepdims=True) + eps) * weight
+
+
+def rotary(x, heads, interleaved=False, base=10000, scale=1, offset=0, width=None):
+    """Each pair as a complex number."""
+    result = x.reshape(*x.shape[:-1], heads, -1).copy()
+    width = width or result.shape[-1]
+    real, imaginary = (
+        np.arange(width).reshape(-1, 2).T if interleaved else np.arange(width).reshape(2, -1)
+    )
+    angles = (
+        scale
+        * (offset + np.arange(x.shape[-2]))[:, None, None]
+        / base ** (np.arange(width // 2) * 2 / width)
+    )
+    turned = (result[..., real] + 1j * result[..., imaginary]) * np.exp(1j * angles)
+    result[..., real], result[..., imaginary] = turned.real, turned.imag
+    return result.reshape(x.shape)
+
+
+def future(queries, keys):
+    return np.where(np.tri(queries, keys, keys - queries), 0, -np.inf)
+
+
+@every_target
+def test_rms_norm(target):
+    target.check(nn.RMSNorm(37), lambda x, w: rms_norm(x, **w), (2, 5, 37))
+    target.check(nn.RMSNorm(8, weight=False, eps=0.5), lambda x: rms_norm(x, eps=0.5), (8,))
+
+
+@every_target
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("options", [{}, {"base": 500, "scale": 0.25, "offset": 30000, "width": 6}])
+def test_rotary(target, interleaved, options):
+    layer = nn.Rotary(interleaved=interleaved, **options)
+    target.check(lambda x: layer(x, 3), lambda x: rotary(x, 3, interleaved, **options), (2, 9, 30))
+    target.check(layer, lambda x: rotary(x, 1, interleaved, **options), (2, 3, 5, 8))
+
+
+@every_target
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("key_heads", [1, 2])
+def test_grouped_heads_with_a_scale(target, key_heads, causal):
+    target.check(
+        lambda q, k, v: ops.attention(q, k, v, heads=4, scale=0.2, causal=causal),
+        lambda q, k, v: ref.attention(q, k, v, 4, 0.2, future(70, 75) if causal else 0),
+        (2, 70, 256),
+        *[(2, 75, 64 * key_heads)] * 2,
+    )
+
+
+@every_target
+@pytest.mark.parametrize("shape", [(7,), (5, 7), (3, 5, 7), (2, 1, 1, 7), (2, 3, 5, 7)])
+def test_an_additive_mask(target, shape):
+    hidden = np.array([0, 0, -np.inf, 0, -1e30, 0, 0])
+    target.check(
+        lambda q, k, m: ops.attention(q, k, k, heads=3, mask=m + ops.constant(hidden), causal=True),
+        lambda q, k, m: ref.attention(q, k, k, 3, mask=m + hidden + future(5, 7)),
+        *((2, 5, 12), (2, 7, 12), shape),
+    )
+
+
+@given(bits=st.integers(1, 8), group_size=st.sampled_from([1, 4, 32]), seed=st.integers(0, 99))
+def test_quantised_values_are_within_half_a_step(bits, group_size, seed):
+    weight = np.random.default_rng(seed).normal(size=(3, 64)).astype(np.float32)
+    codes, scales, biases = nn.quantize(weight, group_size=group_size, bits=bits)
+    spread = np.ptp(weight.reshape(3, -1, group_size), axis=-1)
+    np.testing.assert_allclose(scales, spread / (2**bits - 1), rtol=1e-6)
+    restored = nn.dequantize(codes, scales, biases, group_size=group_size, bits=bits)
+    assert (abs(restored - weight) <= scales.repeat(group_size, 1) / 2 + 1e-5).all()
+
+
+def test_supplied_scales_and_biases():
+    given = {"scales": [[0.5, -1]], "biases": [[-1, 3]]}
+    codes, scales, biases = nn.quantize([[-9, 0.1, 2.2, -7]], group_size=2, bits=2, **given)
+    assert codes.tolist() == [[0, 2, 1, 3]]
+    assert nn.dequantize(codes, scales, biases, group_size=2, bits=2).tolist() == [[-1, 0, 2, 0]]
+
+
+@every_target
+def test_quantized_linear(target):
+    random = np.random.default_rng(0)
+    x, packed = (
+        random.normal(size=(5, 96)),
+        nn.quantize(random.normal(size=(20, 96)), group_size=32, bits=3),
+    )
+    weight = packed.weight * packed.scales.repeat(32, 1) + packed.biases.repeat(32, 1)
+    layer, weights = (
+        nn.QuantizedLinear(96, 20, group_size=32, bits=3),
+        {**packed._asdict(), "bias": np.ones(20)},
+    )
+    with CompiledModule(layer, weights, target.settings) as function:
+        assert error(function(x), x @ weight.T + 1) < target.tolerance
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda x: nn.quantize(np.ones((2, 10)), group_size=4), "do not divide a row of 10"),
+        (lambda x: nn.quantize(np.ones(64), bits=9), "from 1 to 8"),
+        (lambda x: nn.quantize(np.full(64, np.nan)), "finite"),
+        (lambda x: nn.quantize(np.ones(64), scales=[1, 2]), r"scales have shape \(2,\)"),
+        (lambda x: nn.dequantize(np.full(64, 16), [1], [0]), "from 0 to 15"),
+        (lambda x: nn.Attention(12, 4, key_heads=3), "3 key heads"),
+        (lambda x: ops.rotary(x, heads=4), "must be even"),
+        (lambda x: ops.attention(x, x, x, heads=2, mask=x), "does not broadcast"),
+        (lambda x: ops.attention(x, x[:, :2], x[:, :2], heads=2, causal=True), "at least 5 keys"),
+        (lambda x: ops.attention(x, x[..., :5], x[..., :5], heads=2), "whole number of heads"),
+    ],
+)
+def test_misuse_says_why(use, message):
+    with pytest.raises(ValueError, match=message):
+        nn.compile(Function(use), {})(np.ones((1, 5, 12)))
+
+
+@every_target
+def test_the_example_and_its_page(target, tmp_path):
+    root = toys.DATA.parents[1]
+    source = (root / "examples/custom_encoder.py").read_text()
+    assert (
+        source[source.index("class Block") : source.index("def write_")].strip()
+        in (root / "docs/modules.md").read_text()
+    )
+    example = runpy.run_path(root / "examples/custom_encoder.py")
+    example["write_random_weights"](tmp_path / "weights.safetensors")
+    mel = np.random.default_rng(0).normal(size=(2, 41, 80))
+
+    tensors = load_file(tmp_path / "weights.safetensors")
+    w = ref.Weights(tensors)
+    x = ref.gelu((w / "stem").conv(mel, stride=2, padding=1))
+    for block in (w / "blocks.0", w / "blocks.1"):
+        normed = rms_norm(x, block.get("attention_norm.weight"))
+        q, k, v = (
+            (block / f"attention.{name}").linear(normed) for name in ("query", "key", "value")
+        )
+        x = x + (block / "attention.output").linear(
+            ref.attention(rotary(q, 4), rotary(k, 2), v, 4, mask=future(21, 21))
+        )
+        hidden = (block / "mlp.up").linear(rms_norm(x, block.get("mlp_norm.weight")))
+        x = x + (block / "mlp.down").linear(ref.gelu(hidden))
+    head = nn.dequantize(*nn.quantize(tensors["head.weight"], bits=8), bits=8)
+    expected = x @ head.T + tensors["head.bias"]
+
+    options = {"device": target.settings.device, "precision": target.precision}
+    with example["load"](tmp_path / "weights.safetensors", **options) as encode:
+        assert error(encode(mel), expected) < target.tolerance
