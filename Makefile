@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 GGML := $(shell grep -o 'ggml-python==[0-9.]*' pyproject.toml)
 KERNELS := $(wildcard auricle/engine/kernels/src/*)
 
-.PHONY: demo test lint test-reference test-toolchain test-ray test-vulkan peers race
+.PHONY: demo test lint test-reference test-toolchain test-ray test-vulkan pytorch peers race
 
 demo: $(VENV)/.installed
 	$(BIN)/auricle embed auricle/tools/sample.flac -o demo.npy
@@ -22,7 +22,7 @@ lint: $(VENV)/.test-tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-reference: $(VENV)/.test-tools peers
+test-reference: $(VENV)/.test-tools pytorch
 	AURICLE_TEST_PEERS=$(abspath $(PEERS))/bin/python $(BIN)/pytest -m reference -s $(ARGS)
 
 test-toolchain: $(VENV)/.test-tools
@@ -34,12 +34,14 @@ test-ray: $(VENV)/.test-tools
 
 # Builds ggml's Vulkan back end in an environment of its own, and runs it on Mesa's llvmpipe.
 test-vulkan:
-	GGML_VK_VISIBLE_DEVICES=0 CMAKE_ARGS="-DGGML_VULKAN=ON $$(scripts/vulkan_headers.sh)" \
+	headers=$$(scripts/vulkan_headers.sh) && \
+		GGML_VK_VISIBLE_DEVICES=0 CMAKE_ARGS="-DGGML_VULKAN=ON $$headers" \
 		$(MAKE) test VENV=.venv-vulkan ARGS="-k vulkan $(ARGS)"
 
 race: $(VENV)/.installed peers
 	$(BIN)/python benchmarks/race.py --peers $(PEERS)/bin/python $(ARGS)
 
+pytorch: $(PEERS)/.reference
 peers: $(PEERS)/.installed
 
 $(VENV)/.installed: pyproject.toml setup.py $(KERNELS)
@@ -52,7 +54,11 @@ $(VENV)/.test-tools: $(VENV)/.installed
 	$(BIN)/pip install -e ".[test,lint]"
 	touch $@
 
-$(PEERS)/.installed: benchmarks/peers.txt
+$(PEERS)/.reference: tests/reference/requirements.txt
 	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --no-compile -r $<
+	touch $@
+
+$(PEERS)/.installed: benchmarks/peers.txt $(PEERS)/.reference
 	$(PEERS)/bin/pip install --no-compile -r $<
 	touch $@

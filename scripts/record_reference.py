@@ -1,6 +1,6 @@
 """Records a few of transformers' values on the sample, for the tests that run without PyTorch.
 
-Run it in the environment that `make peers` builds.
+Run it in the environment that `make pytorch` builds.
 """
 
 import json

@@ -133,7 +133,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if len(left) < 2 or len(right) < 2 or left[-1] != right[-2]:
         raise ValueError(f"matmul: expected (..., m, k) and (..., k, n), got {left} and {right}")
     batch = _common_shape("matmul", left[:-2], right[:-2])
-    inputs = {"a": node_of(repeat(a, batch + left[-2:])), "b": node_of(b)}
+    # Devices differ in which operand, and which axes, they can broadcast.
+    inputs = {"a": node_of(repeat(a, batch + left[-2:])), "b": node_of(repeat(b, batch + right[-2:]))}
     return Tensor(Node("matmul", (*batch, left[-2], right[-1]), inputs))
 
 
