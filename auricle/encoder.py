@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .audio import SAMPLE_RATE
+from .audio.arrays import checked_rate
 from .audio.recording import Floats
 from .audio.sources import is_file, is_series_of_blocks
 from .engine.backend import Precision, Settings
@@ -88,11 +89,12 @@ class Encoder:
         self, audios: Iterable[Audio], **options: Unpack[EncodeOptions]
     ) -> Iterator[Floats]:
         """What `encode` gives for each, lazily and in order. Short clips share the work."""
-        if is_file(audios) or isinstance(audios, Mapping):
+        if is_file(audios) or isinstance(audios, Mapping) or _is_one_clip(audios):
             raise TypeError("encode_many takes a series of audios; for one, use encode")
         checked, pipeline = self._checked(options), self._pipeline
         inputs = (pipeline.clips(audio, checked) for audio in audios)
-        return (_joined(pieces) for pieces in pipeline.run(inputs, checked))
+        # Unlike a generator, map can go on after it has raised.
+        return map(_joined, pipeline.run(inputs, checked))
 
     def stream(
         self, audio_or_blocks: Audio | Iterable[ArrayLike], **options: Unpack[EncodeOptions]
@@ -105,6 +107,7 @@ class Encoder:
         if isinstance(checked.pool, str):
             raise ValueError(f"pool={checked.pool!r} leaves no frames to stream; use encode")
         if is_series_of_blocks(audio_or_blocks):
+            checked_rate(checked.sample_rate)
             return pipeline.run_live(pipeline.clips(audio_or_blocks, checked, live=True), checked)
         return pipeline.pieces(audio_or_blocks, checked)
 
@@ -154,6 +157,10 @@ class Encoder:
                 f"{method} is for Whisper; {model.architecture} reads samples, not mels"
             )
         return model
+
+
+def _is_one_clip(audios: Any) -> bool:
+    return isinstance(audios, np.ndarray) and audios.ndim == 1 and audios.dtype.kind in "fiu"
 
 
 def _joined(pieces: Iterable[Floats]) -> Floats:

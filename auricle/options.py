@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
@@ -114,7 +114,8 @@ def _layers(layers: Any, last: int) -> tuple[int, ...]:
         if layers != "all":
             raise ValueError(f"layers must be an integer, a list of them or 'all', got {layers!r}")
         return tuple(range(last + 1))
-    several = layers if isinstance(layers, Iterable) else [layers]
+    is_list = isinstance(layers, list | tuple | range) or np.ndim(layers) == 1
+    several = layers if is_list else [layers]
     indices = [_integer("layers", layer) for layer in several]
     if not indices:
         raise ValueError("layers is empty")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,8 +76,22 @@ class Pipeline:
         results = (self.runner.submit(options.selection, [clip]).result()[0] for clip in clips)
         return _finished(results, options)
 
-    def pieces(self, audio: Any, options: Options, tally: Tally | None = None) -> Iterator[Floats]:
-        for pieces in self.run([self.clips(audio, options, tally)], options):
+    def pieces(
+        self,
+        audio: Any,
+        options: Options,
+        progress: Callable[[float, float | None], None] | None = None,
+    ) -> Iterator[Floats]:
+        """`progress` is told the seconds decoded, and those expected."""
+        tally = Tally()
+
+        def clips() -> Iterator[Clip]:
+            for clip in self.clips(audio, options, tally):
+                yield clip
+                if progress:
+                    progress(tally.seconds, tally.expected_seconds)
+
+        for pieces in self.run([clips()], options):
             yield from pieces
 
     def close(self) -> None:

@@ -13,7 +13,10 @@ for axes, (model, engines) in zip(panels, results.items(), strict=True):
     times = [result["median_ms"] for result in engines.values()]
     colours = ["#c2410c" if name.startswith("Auricle") else "#94a3b8" for name in engines]
     bars = axes.barh(list(engines), times, color=colours)
-    labels = [f"{r['median_ms']:.0f} ms" + f", {r['error']:.0e}" * (r["error"] > 0) for r in engines.values()]
+    labels = [
+        f"{r['median_ms']:.0f} ms" + f", {r['error']:.0e}" * (r["error"] > 0)
+        for r in engines.values()
+    ]
     axes.bar_label(bars, labels, padding=3, fontsize=8)
     axes.set(title=model, xlim=(0, 1.5 * max(times)), xticks=[])
     axes.spines[["top", "right", "bottom"]].set_visible(False)

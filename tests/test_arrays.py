@@ -40,7 +40,7 @@ def test_any_layout():
         get_all_samples=lambda: SimpleNamespace(data=stereo, sample_rate=16000)
     )
     strided = np.repeat(stereo, 2, axis=1)[:, ::2]
-    for audio in (stereo, stereo.T, stereo.T.copy(), strided, Foreign(stereo), stereo.tolist()):
+    for audio in (stereo, stereo.T, stereo.T.copy(), strided, Foreign(stereo)):
         np.testing.assert_array_equal(samples_of(audio, 16000), (LEFT + RIGHT) / 2)
     for audio in (decoder, {"array": stereo, "sampling_rate": 16000, "path": "gone.wav"}):
         np.testing.assert_array_equal(samples_of(audio, channel=1), RIGHT)
@@ -63,6 +63,7 @@ def test_any_layout():
         (LEFT, 16, ValueError, "from 1,000"),
         (LEFT, "16k", TypeError, "a number"),
         (LEFT.astype(complex), 16000, TypeError, "complex128"),
+        ([LEFT, RIGHT], 16000, TypeError, "use encode_many"),
         (None, 16000, TypeError, "got NoneType"),
         ({"audio": LEFT}, None, ValueError, "needs 'array'"),
     ],
@@ -82,7 +83,7 @@ def test_bad_arrays_say_why(encoder, audio, rate, kind, message):
 )
 def test_suspicious_audio_is_encoded_with_a_warning(encoder, audio, message):
     with pytest.warns(AuricleWarning, match=message):
-        assert np.isfinite(encoder.encode(audio, **RATE)).all()
+        assert np.isfinite(encoder.encode(audio, end=0.3, **RATE)).all()
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +127,15 @@ def test_live_blocks_join_to_what_encode_gives(encoder, cuts, options):
         np.testing.assert_array_equal(np.concatenate(pieces, axis=-2), expected)
 
 
+def test_live_blocks_that_could_be_misread(encoder):
+    for block, kind, message in [
+        (np.ones((1, 2)), AudioError, "one frame or"),
+        (b"ab", TypeError, "frombuffer"),
+    ]:
+        with pytest.raises(kind, match=message):
+            list(encoder.stream(iter([block]), **RATE))
+
+
 def test_a_live_piece_comes_as_soon_as_its_window_is_full(encoder):
     blocks = iter([LEFT] * 10)
     assert next(encoder.stream(blocks, window=1, **RATE)).shape == (50, 32)
@@ -141,6 +151,7 @@ def test_encode_many_is_lazy_and_fails_in_turn(encoder, padding):
     assert [len(next(results)), len(next(results))] == [25, 25]
     with pytest.raises(AudioError, match=r"missing\.wav"):
         next(results)
+    assert len(next(results)) == 25
     assert len(list(clips)) > 35
 
 

@@ -186,6 +186,18 @@ def test_a_segment_is_a_slice_of_the_whole(start, length, format):
     np.testing.assert_array_equal(samples_of(data, start=start, end=start + length), expected)
 
 
+@pytest.mark.parametrize("share", [0.25, 0.5])
+@pytest.mark.parametrize("format", ["VORBIS", "OPUS", "webm"])
+def test_a_hole_in_the_middle(tmp_path, format, share):
+    if format == "webm":
+        data = by_ffmpeg(tmp_path / "a", SPEECH, 16000, "webm", "libopus")
+    else:
+        data = by_soundfile(SPEECH, 16000, "OGG", format)
+    at = int(len(data) * share)
+    with pytest.warns(AuricleWarning, match="damaged"):
+        samples_of(data[:at] + bytes(600) + data[at + 600 :])
+
+
 def test_channels():
     left, right = toys.sound(1), toys.sound(1, seed=1)
     data = by_soundfile(np.stack([left, right], 1), subtype="FLOAT")

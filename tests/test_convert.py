@@ -132,5 +132,6 @@ def test_a_file_overwritten_while_in_use_is_an_error_not_a_crash(toy, tmp_path):
 
 
 def test_conversion_spares_its_source(toy):
-    with pytest.raises(ModelError, match="part of the source"):
-        auricle.convert(toy.path, toy.path / "model.safetensors")
+    for name in ("model.safetensors", "config.json"):
+        with pytest.raises(ModelError, match="part of the source"):
+            auricle.convert(toy.path, toy.path / name)

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -155,7 +156,28 @@ def test_a_strangers_files_are_not_replaced(embed):
     Path("out/a.npy").write_text("mine")
     with pytest.raises(CorpusError, match=r"a\.npy: exists"):
         embed()
-    assert results_in("out") == {"a.npy": b"mine"}
+    embed("in/x")
+    with pytest.raises(CorpusError, match=r"a\.npy: exists"):
+        embed("in/a.wav")
+    write_clip("more/c.wav")
+    with pytest.raises(CorpusError, match=r"holds the features of .*c\.mp3"):
+        embed("more")
+    with pytest.raises(CorpusError, match="typo: there is no such"):
+        embed("typo", layers=1, overwrite=True)
+    assert len(results_in("out")) == 3 and results_in("out")["a.npy"] == b"mine"
+
+
+def test_a_table_says_when_it_is_not_whole(embed):
+    Path("in/a.wav").write_text("not audio")
+    embed(output="t.npz", pool="mean")
+    write_clip("in/a.wav")
+    reports = [embed(output="t.npz", pool="mean", shard=(index, 2)) for index in (0, 1)]
+    assert reports[0].waiting == reports[1].embedded and read_table(Path("t.npz"))[0] == IDS
+    assert not list(Path().glob("*failures*"))
+    with pytest.warns(auricle.AuricleWarning, match="not 3 embedded before"):
+        embed("in/a.wav", "t.npz", pool="mean")
+    with pytest.warns(auricle.AuricleWarning, match="lacks 1 inputs that changed"):
+        embed(output="u.npz", pool="mean", progress=lambda report: os.utime("in/a.wav", (1, 1)))
 
 
 def test_a_released_output_folder_still_resumes(embed):
@@ -204,7 +226,7 @@ def test_no_path_or_link_leaves_it_either(embed):
     assert list(results_in("out")) == [os.path.abspath("in/a.npy")[1:]]
     os.symlink("../elsewhere", "out/x")
     os.symlink("../elsewhere/b", "out/b.npy")
-    assert [failure.id for failure in embed().failures] == IDS[2:]
+    assert [failure.id for failure in embed(overwrite=True).failures] == IDS[2:]
     assert not os.listdir("elsewhere")
 
 
@@ -271,6 +293,7 @@ def test_two_runs_cannot_share_a_folder_unawares(embed):
         "in -o t.parquet",
         "in -o one.npy",
         "in -o -",
+        "in/*.wav -o one.npy",
         "in -o out --shard 4/3",
         "in/a.wav -o a.csv",
         "- -o out",
@@ -307,7 +330,10 @@ def test_twenty_kills_change_nothing(embed, toy, output):
     chance = random.Random(0)
 
     def finished():
-        return sum(path.read_bytes().count(b"\n") for path in Path("rough").rglob("done-*"))
+        return sum(
+            len(re.findall(rb'"input": "[^"].*\n', path.read_bytes()))
+            for path in Path("rough").rglob("done-*")
+        )
 
     for _ in range(20):
         target = finished() + chance.randint(1, 4)

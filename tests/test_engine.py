@@ -93,6 +93,11 @@ def test_plans_are_reused_and_results_are_the_callers():
     np.testing.assert_array_equal([first, second], [[[2] * 3, [2] * 3], [[0] * 3, [1] * 3]])
 
 
+def test_each_shape_keeps_its_own_number_of_results():
+    function = compiled(Function(lambda x: x if x.shape == (1,) else (x, x * 2)))
+    assert [type(function(np.ones(size))) for size in (2, 1, 2)] == [tuple, np.ndarray, tuple]
+
+
 def test_the_plan_cache_is_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr(session, "PLAN_CACHE_BYTES", 3 << 20)
     function = compiled(nn.Linear(64, 64))

@@ -28,6 +28,9 @@ SPELLINGS = {
     "tabs and units": "File Name\tid\tStart (s)\tEnd Time\n"
     "é\\a, b.wav\tone\t00:00:00.5\t0:00:01,25\nc.wav\n",
     "spaces": 'path, id, start, end,\n "é/a, b.wav", one , 0.5, 1.25,\n c.wav, , ,\n',
+    "a title like a heading": "Audio\n" + PLAIN,
+    "start and duration": 'path,id,startTime,duration\n"é/a, b.wav",one,.5,.75\nc.wav\n',
+    "bare tabs": 'path\tid\toffset\tend\ttext\né/a, b.wav\tone\t.5\t1.25\t"So\nc.wav\t\t\t\tno\n',
     "offset": 'audio_filepath,id,offset,duration\n"é/a, b.wav",one,.5,.75\nc.wav,,,9\n',
 }
 
@@ -62,6 +65,7 @@ def test_json_lines_and_lists(tmp_path):
         ("path,start\na.wav,0,5\n", "line 2: 3 cells under 2 headings"),
         ('path,start\n\na.wav,"1,234"\n', "line 3: start '1,234' is ambiguous"),
         ("path;start;end\na.wav;0,5;1.234\n", "end '1.234' is ambiguous"),
+        ("path;end\na.wav;1.250\n", "is ambiguous"),
         ("path,start\na.wav,1:30\n", "neither seconds nor"),
         ("path,start,end\na.wav,2,1\n", "line 2: end .* after start"),
         ("path,start\na.wav,-1\n", "zero or more"),

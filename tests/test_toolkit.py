@@ -81,6 +81,18 @@ def test_an_additive_mask(target, shape):
     )
 
 
+@every_target
+def test_a_query_with_no_key_spreads_no_nan(target):
+    def twice(x, mask):
+        once = ops.attention(x, x, x, heads=1, mask=mask, causal=True)
+        return ops.attention(once, once, once, heads=1, mask=mask, causal=True)
+
+    with CompiledModule(Function(twice), {}, target.settings) as function:
+        np.testing.assert_allclose(function(np.ones((1, 3, 4)), [-np.inf, 0, 0]), 1, rtol=1e-3)
+        with pytest.raises(TypeError, match=r"np\.where"):
+            function(np.ones((1, 3, 4)), [False, True, True])
+
+
 @given(bits=st.integers(1, 8), group_size=st.sampled_from([1, 4, 32]), seed=st.integers(0, 99))
 def test_quantised_values_are_within_half_a_step(bits, group_size, seed):
     weight = np.random.default_rng(seed).normal(size=(3, 64)).astype(np.float32)

@@ -13,47 +13,69 @@ from numpy.typing import NDArray
 from ..errors import AudioError
 from .recording import BLOCK_FRAMES, MAX_CHANNELS, MAX_RATE, MIN_RATE, Floats, Recording, warn
 
+_MOST_SPEAKERS = 8
+
 
 def array_recording(name: str, samples: Any, rate: Any) -> Recording:
-    array = _numbers(name, samples)
-    recording = live_recording(name, [array], rate)
-    seconds = max(array.shape, default=0) / recording.rate
-    return Recording(name, recording.rate, recording.blocks, seconds)
+    if isinstance(samples, list | tuple) and not all(isinstance(item, Real) for item in samples):
+        raise TypeError(
+            "a list must hold samples: for several clips use encode_many, for channels np.stack, "
+            "and for the rate sample_rate="
+        )
+    array, rate = _numbers(name, samples), checked_rate(rate)
+    return Recording(name, rate, _blocks(name, [array]), max(array.shape) / rate)
 
 
 def live_recording(name: str, arrays: Iterable[Any], rate: Any) -> Recording:
+    return Recording(name, checked_rate(rate), _blocks(name, arrays, live=True))
+
+
+def checked_rate(rate: Any) -> float:
     if rate is None:
         raise ValueError("sample_rate is required for an array, which does not carry its own")
     if isinstance(rate, bool) or not isinstance(rate, Real):
         raise TypeError(f"sample_rate must be a number, got {rate!r}")
     if not MIN_RATE <= float(rate) <= MAX_RATE:
         raise ValueError(f"sample_rate must be from {MIN_RATE:,} to {MAX_RATE:,} Hz, got {rate}")
-    return Recording(name, float(rate), _blocks(name, arrays))
+    return float(rate)
 
 
-def _blocks(name: str, arrays: Iterable[Any]) -> Iterator[Floats]:
+def _blocks(name: str, arrays: Iterable[Any], live: bool = False) -> Iterator[Floats]:
     layout: tuple[int, int] | None = None
-    wide_peak = 0
+    scale_is_known = False
     for samples in arrays:
+        if isinstance(samples, bytes | bytearray | str):
+            raise TypeError("live blocks must be arrays; for raw samples use np.frombuffer")
         array = _numbers(name, samples)
         if not array.size:
             continue
         array = array[:, None] if array.ndim == 1 else array
+        if live and not layout and array.shape[0] == 1 < array.shape[1] <= _MOST_SPEAKERS:
+            raise AudioError(
+                f"{name}: a first block of shape {array.shape} could be one frame or one channel"
+            )
         # The first block settles which axis is which, so that a short last one is not misread.
         channel_axis, channels = layout = layout or _channel_layout(name, array.shape)
         if array.shape[channel_axis] != channels:
             raise AudioError(f"{name}: a block of shape {array.shape} follows {channels} channels")
         frames = array if channel_axis == 1 else array.T
-        if array.dtype.kind == "i" and array.itemsize > 2:
-            wide_peak = max(wide_peak, int(array.max()), -int(array.min()))
+        scale_is_known = scale_is_known or _check_integer_scale(name, array)
         for first in range(0, len(frames), BLOCK_FRAMES):
             yield _scaled(frames[first : first + BLOCK_FRAMES])
-    if 0 < wide_peak <= 2**15:
+
+
+def _check_integer_scale(name: str, array: NDArray[Any]) -> bool:
+    """Warns of 16-bit samples in a wider type. Returns False if silence left that open."""
+    if array.dtype.kind != "i" or array.itemsize <= 2:
+        return True
+    peak = max(int(array.max()), -int(array.min()))
+    if 0 < peak <= 2**15:
         warn(
             name,
-            f"integers are scaled by their type's range, so a peak of {wide_peak} in so wide a "
-            "type is near silence; if they are 16-bit samples, pass them as int16",
+            f"integers are scaled by their type's range, so a peak of {peak} in {array.dtype} is "
+            "near silence; if they are 16-bit samples, pass them as int16",
         )
+    return peak > 0
 
 
 def _numbers(name: str, samples: Any) -> NDArray[Any]:

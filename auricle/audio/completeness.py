@@ -12,7 +12,9 @@ import soundfile
 _SHORTENED = re.compile(
     r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M
 )
-_NO_END = re.compile(r"lacks an end-of-stream bit|Seems to be a truncated file")
+_DAMAGE = re.compile(
+    r"lacks an end-of-stream bit|truncated file|reports a hole|Corrupted bitstream"
+)
 _UNKNOWN_FRAMES = 2**63 - 1
 _SLACK_BYTES = 1024
 _MAX_CHUNKS = 1000
@@ -39,10 +41,10 @@ def claimed_seconds(sound: soundfile.SoundFile, file: BinaryIO) -> float | None:
     return float(frames / sound.samplerate)
 
 
-def ends_abruptly(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
+def shows_damage(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
     if sound.format == "MP3":
         return not _states_length(file) and _ends_inside_a_frame(file)
-    return bool(_NO_END.search(sound.extra_info))
+    return bool(_DAMAGE.search(sound.extra_info))
 
 
 def unread_bytes(sound: soundfile.SoundFile, file: BinaryIO) -> int:

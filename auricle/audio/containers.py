@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any, BinaryIO
@@ -20,7 +21,7 @@ _FORMATS = (
 )
 _LOCAL_ONLY = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 # These record their length. For the others FFmpeg guesses it from the bit rate.
-_WITH_LENGTH = ("mov", "matroska", "asf", "flac", "caf", "wv", "ape", "tta", "flv")
+_WITH_LENGTH = ("mov", "matroska", "asf", "flac", "caf", "wv", "ape", "tta", "flv", "ogg")
 _LENGTH_SLACK_SECONDS = 0.3
 
 
@@ -44,6 +45,7 @@ class Container:
         self._name = name
         self._damaged = False
         self._reached = 0.0
+        self._track_span = [math.inf, -math.inf]
         file.seek(0)
         source: Any = _Nameless(file)
         try:
@@ -77,7 +79,10 @@ class Container:
             for block in self._blocks(chain([first], frames), rate, channels):
                 count += len(block)
                 yield block
-            if self._damaged or self._reached < (promised or 0) - _LENGTH_SLACK_SECONDS:
+            # It may stop early, or have a hole that shifts all that follows.
+            span = self._track_span[1] - self._track_span[0]
+            missing = max(promised - self._reached, span - count / rate) if promised else 0
+            if self._damaged or missing > _LENGTH_SLACK_SECONDS:
                 warn_cut_off(self._name, count / rate)
 
         if (tracks := len(self._input.streams.audio)) > 1:
@@ -103,6 +108,9 @@ class Container:
                 if packet.pts is not None and packet.time_base:
                     end = (packet.pts + (packet.duration or 0)) * packet.time_base
                     self._reached = max(self._reached, float(end))
+                    if packet.stream is track:
+                        start = max(float(packet.pts * packet.time_base), 0)
+                        self._track_span = [min(self._track_span[0], start), float(end)]
                 if packet.stream is track:
                     self._damaged |= packet.is_corrupt and not ends_anywhere
                     try:

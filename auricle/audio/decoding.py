@@ -103,7 +103,7 @@ def _blocks(
 
     is_short = frames < round((claimed_seconds or 0) * sound.samplerate)
     if frames and (
-        is_short or (failed and not claimed_seconds) or completeness.ends_abruptly(sound, file)
+        is_short or (failed and not claimed_seconds) or completeness.shows_damage(sound, file)
     ):
         warn_cut_off(name, frames / sound.samplerate)
     elif not frames:

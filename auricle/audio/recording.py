@@ -44,7 +44,8 @@ def check_claims(name: str, rate: float, channels: int, seconds: float | None) -
 
 
 def warn(name: str, message: str) -> None:
-    warnings.warn(f"{name}: {message}", AuricleWarning, stacklevel=2)
+    # With no registry it shows every time: different arrays share one name, and so one message.
+    warnings.warn_explicit(f"{name}: {message}", AuricleWarning, "auricle", 0, "auricle.audio")
 
 
 def warn_cut_off(name: str, seconds_read: float) -> None:

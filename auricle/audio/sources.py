@@ -63,7 +63,7 @@ def is_series_of_blocks(audio: Any) -> bool:
 def _from_dataset(entry: Mapping[str, Any], sample_rate: float | None) -> tuple[Any, Any]:
     for key in ("array", "raw", "bytes", "path"):
         if entry.get(key) is not None:
-            return entry[key], entry.get("sampling_rate", sample_rate)
+            return entry[key], entry.get("sampling_rate") or sample_rate
     raise ValueError(
         f"an audio dict needs 'array' and 'sampling_rate', 'bytes' or 'path'; got {list(entry)}"
     )
@@ -86,9 +86,11 @@ def _seekable_file(audio: Any, stack: ExitStack) -> BinaryIO:
         if stat.S_ISREG(os.fstat(audio.fileno()).st_mode):
             file: BinaryIO = audio
             return file
-    if isinstance(audio, io.TextIOBase):
-        raise TypeError("open the audio file in binary mode, 'rb'")
+    if not isinstance(audio, _BYTES) and not isinstance(audio.read(0), bytes):
+        raise TypeError(f"{type(audio).__name__} does not read bytes; open the file in binary mode")
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     shutil.copyfileobj(io.BytesIO(audio) if isinstance(audio, _BYTES) else audio, copy)
     copy.flush()
+    if not copy.tell() and getattr(audio, "seekable", bool)() and audio.tell():
+        raise OSError("the file object is at its end; call seek(0) first")
     return stack.enter_context(open(copy.fileno(), "rb", buffering=0, closefd=False))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,9 +17,7 @@ from .flags import LOAD_FLAGS, encode_flags, flags, load_flags, usage_errors
 from .printing import Progress, clock, say
 
 if TYPE_CHECKING:
-    from ..audio.recording import Floats
     from ..corpus.job import Report
-    from ..engine.packing import Clip
 
 _JOB_FLAGS = ("keep_extension", "keep_path", "overwrite", "shard", "ray")
 
@@ -47,9 +44,17 @@ def _shard(
 @load_flags
 @encode_flags
 @flags(
-    click.option("--format", type=click.Choice(["npy", "safetensors"]), help="[default: npy]"),
     click.option(
-        "--dtype", type=click.Choice(["float32", "float16"]), default="float32", show_default=True
+        "--format",
+        type=click.Choice(["npy", "safetensors"]),
+        help="Of the files in a folder, or on stdout.  [default: npy]",
+    ),
+    click.option(
+        "--dtype",
+        type=click.Choice(["float32", "float16"]),
+        default="float32",
+        show_default=True,
+        help="Of the stored features.",
     ),
     click.option("--keep-extension", is_flag=True, help="Name outputs a.wav.npy, not a.npy."),
     click.option("--keep-path", is_flag=True, help="Name outputs by each input's whole path."),
@@ -87,6 +92,8 @@ def embed(inputs: tuple[str, ...], output: str | None, quiet: bool, **options: A
     suffix = os.path.splitext(output)[1].lower()[1:]
     is_stream = output == "-" or (os.path.exists(output) and not os.path.isfile(output))
     if is_one and (is_stream or suffix in ARRAY_FORMATS) and not os.path.isdir(output):
+        if is_glob(inputs[0]) and re.search(r"[*?]", inputs[0]):
+            raise click.UsageError("a glob's files go to a folder or a table, not to one array")
         if options["shard"] or options["ray"]:
             raise click.UsageError("--shard and --ray need an output folder or table")
         named = suffix if suffix in ARRAY_FORMATS else None
@@ -107,7 +114,6 @@ def _embed_one(
 ) -> None:
     from ..corpus.array_files import write_array
     from ..encoder import load
-    from ..pipeline import Tally
 
     if output == "-" and sys.stdout.isatty():
         raise click.UsageError("refusing to write binary data to a terminal")
@@ -115,17 +121,9 @@ def _embed_one(
         raise click.UsageError(f"{output} is the input")
     with usage_errors():
         encoder = load(**{name: options.pop(name) for name in LOAD_FLAGS})
-        pipeline, checked, tally = encoder._pipeline, encoder._checked(options), Tally()
+        checked = encoder._checked(options)
 
-    def clips() -> Iterator[Clip]:
-        for clip in pipeline.clips(sys.stdin.buffer if audio == "-" else audio, checked, tally):
-            yield clip
-            progress(tally.seconds, tally.expected_seconds)
-
-    def pieces() -> Iterator[Floats]:
-        for one_input in pipeline.run([clips()], checked):
-            yield from one_input
-
+    source = sys.stdin.buffer if audio == "-" else audio
     path = None if output == "-" else Path(output)
     spool = path.parent if path and (path.is_file() or not path.exists()) else None
     try:
@@ -133,7 +131,9 @@ def _embed_one(
             Progress("s of audio", quiet) as progress,
             replacing(path) if path else nullcontext(sys.stdout.buffer) as file,
         ):
-            write_array(file, pieces(), format, dtype, spool)
+            write_array(
+                file, encoder._pipeline.pieces(source, checked, progress), format, dtype, spool
+            )
             file.flush()
     except OSError as error:
         raise AuricleError(f"{output}: cannot be written: {cause_of(error)}") from None

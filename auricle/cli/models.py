@@ -73,7 +73,10 @@ def convert(
 @revision_flag
 @json_flag
 def info(model: str, revision: str | None, as_json: bool) -> None:
-    """Show a model's config, weight types, sizes and origin."""
+    """Show a model's config, weight types, sizes and origin.
+
+    For a checkpoint, these are those of its lossless copy in the cache.
+    """
     from ..weights_tools.cache import open_model
     from ..weights_tools.source import Source
     from ..weights_tools.summary import summarise

@@ -13,7 +13,7 @@ from .flags import LOAD_FLAGS, encode_flags, load_flags, usage_errors
 from .printing import say
 
 
-@click.command()
+@click.command(short_help="Draw a file's features, or a map of a pooled table.")
 @click.argument("source", metavar="AUDIO_OR_TABLE", type=Path)
 @click.option(
     "-o", "--output", type=Path, help="A .png, .svg or .pdf file.  [default: NAME.png, here]"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import glob
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
-from itertools import takewhile
 from pathlib import Path
 
-from ..errors import CorpusError
+from ..errors import AuricleWarning, CorpusError
 from ..files import cause_of
 from .items import Item, Naming, distinct
 from .manifests import MANIFEST_SUFFIXES, Row, read_manifest
@@ -25,7 +25,14 @@ AUDIO_SUFFIXES = frozenset(
 
 
 def discover(inputs: Iterable[str | os.PathLike[str]], naming: Naming) -> list[Item]:
-    return distinct(item for given in inputs for item in _items(os.fspath(given), naming))
+    items = distinct(item for given in inputs for item in _items(os.fspath(given), naming))
+    # Some missing files are failures to report. Nothing but missing files is a mistake.
+    if not any(os.path.lexists(item.path) for item in items):
+        problem = (
+            f"{items[0].path}: there is no such file or folder" if items else "there are no inputs"
+        )
+        raise CorpusError(problem + (", nor is any other input there" if len(items) > 1 else ""))
+    return items
 
 
 def item_of(row: Row, manifest: str | Path, naming: Naming) -> Item:
@@ -81,7 +88,11 @@ def _walk(root: str, depth: float = float("inf")) -> Iterator[str]:
             seen.add((status.st_dev, status.st_ino))
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
-            raise CorpusError(f"{folder}: cannot be listed: {cause_of(error)}") from None
+            problem = f"{folder}: cannot be listed: {cause_of(error)}"
+            if folder == root:
+                raise CorpusError(problem) from None
+            warnings.warn(f"{problem}; skipping it", AuricleWarning, stacklevel=2)
+            continue
         below: list[tuple[str, int]] = []
         for entry in entries:
             is_link = entry.is_symlink()
@@ -99,7 +110,11 @@ def _walk(root: str, depth: float = float("inf")) -> Iterator[str]:
 def _matches(pattern: str, naming: Naming) -> Iterator[Item]:
     """The library's recursive glob follows link loops, so this filters the walk instead."""
     parts = Path(os.path.expanduser(pattern)).parts
-    fixed = list(takewhile(lambda part: not glob.has_magic(part), parts))
+    fixed: list[str] = []
+    for part in parts[:-1]:
+        if is_glob(str(Path(*fixed, part))) and glob.has_magic(part):
+            break
+        fixed.append(part)
     root, wanted = os.path.abspath(Path(*fixed)), parts[len(fixed) :]
     # A pattern that names an extension is taken at its word.
     any_suffix = not glob.has_magic(os.path.splitext(wanted[-1])[1] or "*")

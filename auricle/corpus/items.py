@@ -64,11 +64,11 @@ def check_id_is_a_path(item: Item) -> None:
 
 def _remedy(one: Item, other: Item) -> str:
     stems = [os.path.splitext(item.path)[0] for item in (one, other)]
-    if one.path == other.path or os.path.basename(stems[0]) not in one.id:
+    if one.path == other.path or len({os.path.basename(stem).casefold() for stem in stems}) > 1:
         return "give each row its own id"
     if stems[0] == stems[1]:
         return "--keep-extension tells them apart"
-    return "--keep-path tells them apart"
+    return "--keep-path tells them apart, unless a manifest gives that id"
 
 
 def _seconds(value: float) -> str:

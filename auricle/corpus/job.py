@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import time
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..audio import SAMPLE_RATE
 from ..engine.backend import Precision, Settings
 from ..engine.devices import find_device
-from ..errors import CorpusError
+from ..errors import AuricleWarning, CorpusError
 from ..files import cause_of
 from ..options import EncodeOptions, Options
 from ..pipeline import Pipeline
@@ -99,8 +100,14 @@ def embed(
     else:
         find_device(device)
     naming = Naming(keep_extension, keep_path)
-    items = discover([inputs] if isinstance(inputs, str | os.PathLike) else inputs, naming)
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if any(os.path.realpath(name) == os.path.realpath(output) for name in given if target.is_table):
+        raise ValueError(f"{output}: is also an input")
+    items = discover(given, naming)
     target.check_ids(items)
+    has_segment = options.get("start") is not None or options.get("end") is not None
+    if has_segment and any(item.start is not None or item.end is not None for item in items):
+        raise ValueError("start and end cannot be given for a manifest that has its own segments")
     mine = [item for item in items if zlib.crc32(os.fsencode(item.id)) % shards == index]
 
     with closing(open_model(source)) as file:
@@ -133,6 +140,8 @@ def embed(
 
 
 def _checked_shard(shard: tuple[int, int] | None) -> tuple[int, int]:
+    if shard is not None and [type(number) for number in shard] != [int, int]:
+        raise TypeError(f"shard must be two integers, such as (3, 8), got {shard!r}")
     index, shards = shard or (0, 1)
     if not 0 <= index <= shards or shards < 1:
         raise ValueError(f"there is no shard {index} of {shards}")
@@ -161,7 +170,11 @@ def _recorded_settings(
 
 def _unfinished(target: Output, items: Sequence[Item]) -> list[Item]:
     done = read_journals(target.state)
-    return [item for item in items if not target.holds(item, input_stamp(item), done.get(item.id))]
+    pending = [
+        item for item in items if not target.holds(item, input_stamp(item), done.get(item.id))
+    ]
+    target.check_is_free(pending, done)
+    return pending
 
 
 def _follow(
@@ -171,9 +184,11 @@ def _follow(
     progress: Callable[[Report], None] | None,
 ) -> None:
     started = time.monotonic()
-    # An unsharded run tries everything again, so it outdates every shard's list.
-    for stale in [target.failures] if target.shard else target.all_failures():
-        stale.unlink(missing_ok=True)
+    # Only the other shards of this same split have lists that still stand.
+    split = target.shard.rpartition("-of-")[2]
+    for listed in target.all_failures():
+        if listed == target.failures or not listed.stem.endswith(f"-of-{split}"):
+            listed.unlink(missing_ok=True)
     try:
         for item, seconds, error in outcomes:
             if error:
@@ -199,8 +214,15 @@ def _assemble_table(target: Output, items: Sequence[Item]) -> int:
         finished = [i for i in items if target.holds(i, input_stamp(i), records.get(i.id))]
         settled = {item.id for item in finished} | _failed_ids(target)
         waiting = sum(item.id not in settled for item in items) if target.shard else 0
-        if waiting or not finished:
+        if waiting:
             return waiting
+        if not finished:
+            _warn(f"{target.path}: no input succeeded, so it was not written")
+            return 0
+        if changed := sum(item.id not in settled for item in items):
+            _warn(
+                f"{target.path}: lacks {changed:,} inputs that changed meanwhile; run the job again"
+            )
 
         # Writing a large table again would be most of the time that a resumed job takes.
         contents = hashlib.sha256()
@@ -209,12 +231,20 @@ def _assemble_table(target: Output, items: Sequence[Item]) -> int:
         note = target.state / "table.txt"
         if not note.exists() or note.read_text() != _table_stamp(target, contents.hexdigest()):
             rows = [TableRow(item.id, item.path, records[item.id].seconds) for item in finished]
+            if others := len(records.keys() - {item.id for item in items}):
+                _warn(
+                    f"{target.path}: holds this run's inputs only, not {others:,} embedded before"
+                )
             with target.replacing(target.path) as file:
                 write_table(
                     file, target.format, rows, lambda n: records[rows[n].id].vector(target.dtype)
                 )
             note.write_text(_table_stamp(target, contents.hexdigest()))
         return 0
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, AuricleWarning, stacklevel=2)
 
 
 def _table_stamp(target: Output, contents: str) -> str:

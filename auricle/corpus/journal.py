@@ -24,7 +24,10 @@ _PATTERN = "done-*.jsonl"
 
 
 class Done(NamedTuple):
-    """`input` says what was read; `size` is that of the output file, or 0 for a table's row."""
+    """`input` says what was read, and is empty while the output is being put in place.
+
+    `size` is that of the output file, or 0 for a table's row.
+    """
 
     input: str
     seconds: float
@@ -32,6 +35,10 @@ class Done(NamedTuple):
     time: int
     journal: Path
     offset: int
+
+    @property
+    def path(self) -> str:
+        return self.input.split(" ", 4)[-1]
 
     def vector(self, dtype: str) -> NDArray[Any]:
         with self.journal.open("rb") as file:
@@ -74,7 +81,12 @@ def _records(state: Path) -> Iterator[tuple[str, Done]]:
                 # A line that cannot be read only means that its input is done again.
                 with suppress(ValueError, KeyError, TypeError):
                     record = json.loads(line)
-                    fields = record["input"], record["seconds"], record["size"], int(record["time"])
+                    fields = (
+                        str(record["input"]),
+                        record["seconds"],
+                        record["size"],
+                        int(record["time"]),
+                    )
                     yield str(record["id"]), Done(*fields, journal, offset)
                 offset += len(line)
 

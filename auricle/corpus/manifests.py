@@ -29,7 +29,10 @@ _PATH_COLUMNS = (
     "path file filename file_name filepath file_path audio audio_path audio_filepath wav"
 )
 _ALIASES = {"start_time": "start", "start_s": "start", "end_time": "end", "end_s": "end"}
-_LOOKS_LIKE_A_TIME = re.compile(r"(start|begin|onset|end|stop)(_\w+)?")
+_ALIASES |= {"starttime": "start", "endtime": "end"}
+_LOOKS_LIKE_A_TIME = re.compile(
+    r"(start|begin|onset|offset|end|stop)(_.+|time.*|ms)?|from|to|t[01]"
+)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -61,7 +64,7 @@ def read_manifest(manifest: Path) -> Iterator[Row]:
     folder = os.path.dirname(os.path.abspath(manifest))
     warned: set[str] = set()
     for line, cells in records:
-        for name in cells.keys() - warned - {"start", "end"}:
+        for name in cells.keys() - warned - {"start", "end", "offset"}:
             warned.add(name)
             if _LOOKS_LIKE_A_TIME.fullmatch(name):
                 advice = "segments need start and end, in seconds"
@@ -118,23 +121,31 @@ def _json_records(manifest: Path, text: str) -> Iterator[tuple[int, dict[str, An
 
 def _find_header(text: str) -> tuple[int, str] | None:
     """The number of lines above the header, and the delimiter."""
+    candidates = []
     for above, line in enumerate(islice(io.StringIO(text[: 1 << 20], newline=None), _TITLE_LINES)):
-        found = {}
-        for delimiter in ";,\t|":
+        # With one column there is no delimiter, and a comma is part of a path: the tab wins ties.
+        for delimiter in "\t;,|":
             names = [column_name(cell.strip(" '\"")) for cell in line.rstrip("\n").split(delimiter)]
             if set(names) & set(_PATH_COLUMNS.split()):
-                found[delimiter] = len(names)
-        if found:
-            # With one column there is no delimiter, and a comma is part of a path.
-            return above, max(found, key=found.__getitem__) if max(found.values()) > 1 else "\t"
-    return None
+                candidates.append((sum(map(bool, names)), len(names), above, delimiter))
+    # A title may be just "Audio", so a line of several headings is preferred.
+    headers = [c for c in candidates if c[0] > 1] or candidates
+    first_line = [header for header in headers if header[2] == headers[0][2]]
+    return max(first_line, key=lambda header: header[1])[2:] if headers else None
 
 
 def _table_records(
     manifest: Path, text: str, above: int, delimiter: str
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     lines = islice(io.StringIO(text, newline=None), above, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=delimiter != "\t")
+    # Tab-separated files often quote nothing, and then a quote is only text.
+    is_bare = delimiter == "\t" and any(
+        cell.count('"') % 2 for cell in re.findall(r'"[^\t\r\n]*', text)
+    )
+    quoting: Any = csv.QUOTE_NONE if is_bare and _is_rectangular(text, above) else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=delimiter != "\t"
+    )
     try:
         names = [column_name(heading) for heading in next(reader)]
         if repeated := [
@@ -155,6 +166,11 @@ def _table_records(
         raise CorpusError(f"{manifest}, line {above + reader.line_num}: {error}") from None
 
 
+def _is_rectangular(text: str, above: int) -> bool:
+    lines = islice(io.StringIO(text, newline=None), above, None)
+    return len({line.count("\t") for line in lines if line.strip()}) == 1
+
+
 def _decimal_marks(records: Iterable[tuple[int, dict[str, Any]]], delimiter: str) -> str:
     """The marks that a time such as 1,500 may be trusted to use, going by the unambiguous times."""
     seen: set[str] = set()
@@ -164,7 +180,7 @@ def _decimal_marks(records: Iterable[tuple[int, dict[str, Any]]], delimiter: str
                 seen.update(re.findall("[.,]", time)[-1:])
     if len(seen) == 1:
         return seen.pop()
-    return "" if seen else ".," if delimiter == ";" else "."
+    return "" if seen else "," if delimiter == ";" else "."
 
 
 def _row(cells: dict[str, Any], folder: str, decimal_marks: str) -> Row:
@@ -178,9 +194,12 @@ def _row(cells: dict[str, Any], folder: str, decimal_marks: str) -> Row:
         raise ValueError("an id must be text or an integer")
     os.fsencode(f"{path}{name}")
 
-    start, end = (_seconds(cells, column, decimal_marks) for column in ("start", "end"))
-    # NeMo's spelling. A duration alone only describes the file.
-    if start is end is None and (start := _seconds(cells, "offset", decimal_marks)) is not None:
+    start, end, offset = (
+        _seconds(cells, name, decimal_marks) for name in ("start", "end", "offset")
+    )
+    start = offset if start is None else start
+    # A duration with no start only describes the file.
+    if end is None and start is not None:
         duration = _seconds(cells, "duration", decimal_marks)
         end = None if duration is None else start + duration
     path = os.path.join(folder, os.path.expanduser(path))
@@ -198,7 +217,7 @@ def _seconds(cells: dict[str, Any], column: str, decimal_marks: str) -> Any:
         return None
     if _MAYBE_THOUSANDS.fullmatch(text) and text[-4] not in decimal_marks:
         raise ValueError(
-            f"{column} {text!r} is ambiguous; write seconds with no thousands separator"
+            f"{column} {text!r} is ambiguous; write it with another number of decimals, or none"
         )
     if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)", text):
         return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))

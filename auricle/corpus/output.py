@@ -50,8 +50,8 @@ class Output:
             *ARRAY_FORMATS,
         ):
             raise ValueError(
-                f"{output}: these inputs go to a folder of {' or '.join(ARRAY_FORMATS)} files, or "
-                f"pooled to one file ending in .{', .'.join(TABLE_FORMATS)}"
+                f"{output}: features go to a folder, to a .npy or .safetensors file for one input, "
+                f"or pooled to a table ending in .{', .'.join(TABLE_FORMATS)}"
             )
         return Output(path, format or "npy", dtype, shard)
 
@@ -91,7 +91,7 @@ class Output:
 
     def holds(self, item: Item, stamp: str, done: Done | None) -> bool:
         """Whether this item's result is there, and is from the input as it now stands."""
-        if done is None or done.input != stamp:
+        if done is None or not stamp or done.input != stamp:
             return False
         try:
             return self.is_table or os.stat(self.file_of(item.id)).st_size == done.size
@@ -124,6 +124,19 @@ class Output:
         for item in () if self.is_table else items:
             check_id_is_a_path(item)
 
+    def check_is_free(self, items: Iterable[Item], records: Mapping[str, Done]) -> None:
+        """Refuses to replace a file that no job wrote, or another input's result."""
+        for item in () if self.is_table else items:
+            if not os.path.lexists(file := self.file_of(item.id)):
+                continue
+            if not (done := records.get(item.id)):
+                raise _not_ours(file)
+            if done.path != item.path and os.path.exists(done.path):
+                raise CorpusError(
+                    f"{file}: holds the features of {done.path}, not {item.path}; choose another "
+                    "output, or replace them with --overwrite"
+                )
+
     def settle(
         self, model: str, settings: Mapping[str, Any], items: Iterable[Item], overwrite: bool
     ) -> None:
@@ -131,11 +144,9 @@ class Output:
         with self.shared_lock():
             recorded = self._recorded()
             if recorded is None and not overwrite:
-                files = [str(self.path)] if self.is_table else (self.file_of(i.id) for i in items)
-                if taken := next(filter(os.path.lexists, files), None):
-                    raise CorpusError(
-                        f"{taken}: exists, from no recorded job; --overwrite replaces it"
-                    )
+                self.check_is_free(items, {})
+                if self.is_table and os.path.lexists(self.path):
+                    raise _not_ours(str(self.path))
             if recorded and recorded["settings"] == settings:
                 return
             if recorded and not overwrite:
@@ -177,6 +188,10 @@ class Output:
         delete_journals(self.state)
         for failures in self.all_failures():
             failures.unlink()
+
+
+def _not_ours(file: str) -> CorpusError:
+    return CorpusError(f"{file}: exists, from no recorded job; --overwrite replaces it")
 
 
 def _is_shard(text: str) -> bool:

@@ -62,7 +62,8 @@ def read_table(path: Path) -> tuple[list[str], list[str], NDArray[np.float32]]:
         if format == "parquet":
             import pyarrow.parquet
 
-            columns = pyarrow.parquet.read_table(path)
+            with path.open("rb") as file:
+                columns = pyarrow.parquet.ParquetFile(file).read()
             ids, paths = columns["id"].to_pylist(), columns["path"].to_pylist()
             values = columns["features"].combine_chunks()
             while hasattr(values, "flatten"):

@@ -53,7 +53,7 @@ def embed_items(
                     vector = stored_as(next(pieces), output.dtype)
                     journal.add(item, stamp, tally.seconds, 0, vector)
                 else:
-                    size = _write(output, item, pieces)
+                    size = _write(output, item, pieces, journal)
                     journal.add(item, stamp, tally.seconds, size)
                 outcome = Outcome(item, tally.seconds)
             except (DeviceError, ModelError):
@@ -68,13 +68,15 @@ def embed_items(
             yield outcome
 
 
-def _write(output: Output, item: Item, pieces: Iterator[Floats]) -> int:
+def _write(output: Output, item: Item, pieces: Iterator[Floats], journal: Journal) -> int:
     path = Path(output.file_of(item.id))
     if not output.is_inside(path.parent):
         raise CorpusError(f"{item.path}: {path.parent} is a link out of the output folder")
     with output.replacing(path) as file:
         write_array(file, pieces, output.format, output.dtype, output.state)
         path.parent.mkdir(parents=True, exist_ok=True)
+        # If a kill comes just after the rename, the next run must know that the file is its own.
+        journal.add(item, "", 0.0, 0)
         return file.tell()
 
 

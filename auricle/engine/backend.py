@@ -87,9 +87,10 @@ class Backend:
 
     def fuses_attention(self, head_width: int, queries: int) -> bool:
         """The limits that `supports` does not know."""
-        if self.kind == "rpc" and head_width not in _HEAD_WIDTHS_EVERYWHERE:
-            return False  # a server claims every op, and aborts on one that its device lacks
-        return self._fuses_attention and (self.is_cpu or queries < 65536)
+        # An RPC server claims every op, and aborts on one that its device lacks. Vulkan claims most
+        # widths, and can take minutes to compile the shader for an odd one.
+        is_usual = head_width in _HEAD_WIDTHS_EVERYWHERE and queries < 65536
+        return self._fuses_attention and (self.is_cpu or is_usual)
 
     def sums_in_f32_unasked(self, matrix: Value, rows: Value) -> bool:
         """Asking CUDA for float32 sums widens f16 weights on every run, and halves the rate.

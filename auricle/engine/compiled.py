@@ -13,7 +13,7 @@ from .module import Module
 from .node import Node
 from .packing import Batch
 from .session import Session
-from .tensor import Tensor, node_of
+from .tensor import Tensor, as_floats, node_of
 from .weights import check_weights
 
 
@@ -28,17 +28,19 @@ class CompiledModule:
     ) -> None:
         if not isinstance(module, Module):
             raise TypeError(f"expected a Module, got {type(module).__name__}")
+        if not hasattr(weights, "items"):
+            raise TypeError(f"weights must map names to arrays, got {type(weights).__name__}")
         # Copied, because the device reads them only when a plan first needs them.
-        arrays = {name: _floats(name, values).copy() for name, values in weights.items()}
+        arrays = {name: as_floats(name, values).copy() for name, values in weights.items()}
         check_weights(module, {name: a.shape for name, a in arrays.items()}, type(module).__name__)
         self._module = module
         self._session = Session(module, arrays, settings)
-        self._returns_several = False
+        self._returns_several: dict[object, bool] = {}
 
     def __call__(self, *inputs: ArrayLike) -> Any:
         if not inputs:
             raise TypeError("expected at least one input array")
-        arrays = [_floats(f"input {index}", values) for index, values in enumerate(inputs)]
+        arrays = [as_floats(f"input {index}", values) for index, values in enumerate(inputs)]
         return self._session.submit(self._run, arrays).result()
 
     def close(self) -> None:
@@ -56,15 +58,17 @@ class CompiledModule:
         def trace() -> tuple[list[Node], list[Node]]:
             inputs = [Node("input", shape) for shape in shapes]
             result = self._module(*map(Tensor, inputs))
-            self._returns_several = isinstance(result, list | tuple)
-            return inputs, [node_of(x) for x in (result if self._returns_several else [result])]
+            several = self._returns_several[shapes] = isinstance(result, list | tuple)
+            if several and not result:
+                raise ValueError("the module returned no tensors")
+            return inputs, [node_of(x) for x in (result if several else [result])]
 
         plan = self._session.plan(shapes, trace)
         plan.run(arrays, Batch())
         results = tuple(np.empty(node.shape, np.float32) for node in plan.outputs)
         for output, into in enumerate(results):
             plan.read(output, into)
-        return results if self._returns_several else results[0]
+        return results if self._returns_several[shapes] else results[0]
 
 
 def compile(
@@ -80,10 +84,3 @@ def compile(
     `weights` must hold exactly the names and shapes of `module.parameters()`.
     """
     return CompiledModule(module, weights, Settings(device, precision, threads))
-
-
-def _floats(name: str, values: ArrayLike) -> NDArray[np.float32]:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name}: expected real numbers, got {array.dtype}")
-    return array.astype(np.float32, copy=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, Literal
@@ -190,7 +189,9 @@ def packing_of(node: Node) -> Packing:
 
 def check_at_least(op: str, least: int, **sizes: int) -> None:
     for name, size in sizes.items():
-        if operator.index(size) < least:
+        if not hasattr(size, "__index__"):
+            raise TypeError(f"{op}: {name} must be an integer, got {size!r}")
+        if size < least:
             raise ValueError(f"{op}: {name} must be at least {least}, got {size}")
 
 

@@ -7,16 +7,15 @@ from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from .backend import Settings
+from .clip_runner import Floats
 from .module import Module
 from .node import Node, rewrite
 from .packing import Batch
 from .session import Session
 from .tensor import Tensor, node_of
-
-Floats = NDArray[np.float32]
 
 
 def run_stepwise(

@@ -32,8 +32,11 @@ def lower(lowering: StockLowering, node: Node) -> Value:
             return g.reshape(fused, node.shape)
 
     scores = g.scale(lowering.product(g.cont(k), g.cont(q)), scale)
-    for addend in (lowering.operand(node, "mask"), _relative_bias(lowering, node)):
-        scores = g.add(scores, addend) if addend else scores
+    if bias := _relative_bias(lowering, node):
+        scores = g.add(scores, bias)
+    if mask := lowering.operand(node, "mask"):
+        # A query with every key at -inf would give NaN, and the next layer would spread it.
+        scores = g.clamp(g.add(scores, mask), -1e30, 1e30)
     weights = g.soft_max_ext(scores, _visibility(lowering, node, "f32"), 1.0, 0.0)
     mixed = lowering.product(g.cont(g.transpose(v)), weights)
     return g.reshape(g.cont(g.transposed(mixed, (0, 2, 1, 3))), node.shape)

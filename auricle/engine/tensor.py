@@ -12,7 +12,7 @@ from numbers import Real
 from types import EllipsisType
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .node import Node, Shape, feed
 
@@ -69,7 +69,7 @@ class Tensor:
         return -self + other
 
     def __truediv__(self, divisor: float) -> Tensor:
-        return self * (1 / divisor)
+        return NotImplemented if isinstance(divisor, Tensor) else self * (1 / divisor)
 
     def __matmul__(self, other: Tensor) -> Tensor:
         return matmul(self, other)
@@ -107,22 +107,32 @@ def elementwise(op: str, x: Tensor, **attrs: object) -> Tensor:
     return Tensor(Node(op, source.shape, {"x": source}, attrs, source.packing))
 
 
+def as_floats(name: str, values: ArrayLike) -> NDArray[np.float32]:
+    array = np.asarray(values)
+    if array.dtype.kind == "b":
+        # As 0 and 1, a mask would be added to the scores and hide nothing.
+        raise TypeError(f"{name}: expected numbers; for a mask, pass np.where(mask, 0, -np.inf)")
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"{name}: expected real numbers, got {array.dtype}")
+    return array.astype(np.float32, copy=False)
+
+
 def constant(values: ArrayLike) -> Tensor:
     """A tensor of fixed values that are not among a module's weights, such as a mask."""
-    array = np.array(values, np.float32, ndmin=1)
+    array = np.array(as_floats("constant", values), ndmin=1)
     return Tensor(feed(lambda batch: array, array.shape))
 
 
 def add(a: Tensor, b: Tensor | float) -> Tensor:
     """`a + b`, broadcast as in NumPy."""
-    if isinstance(b, Real):
+    if isinstance(b, Real) and not isinstance(b, bool):
         return elementwise("affine", a, scale=1.0, shift=float(b))
     return _broadcast("add", a, b)
 
 
 def multiply(a: Tensor, b: Tensor | float) -> Tensor:
     """`a * b`, broadcast as in NumPy."""
-    if isinstance(b, Real):
+    if isinstance(b, Real) and not isinstance(b, bool):
         return elementwise("affine", a, scale=float(b), shift=0.0)
     return _broadcast("multiply", a, b)
 
@@ -134,7 +144,10 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         raise ValueError(f"matmul: expected (..., m, k) and (..., k, n), got {left} and {right}")
     batch = _common_shape("matmul", left[:-2], right[:-2])
     # Devices differ in which operand, and which axes, they can broadcast.
-    inputs = {"a": node_of(repeat(a, batch + left[-2:])), "b": node_of(repeat(b, batch + right[-2:]))}
+    inputs = {
+        "a": node_of(repeat(a, batch + left[-2:])),
+        "b": node_of(repeat(b, batch + right[-2:])),
+    }
     return Tensor(Node("matmul", (*batch, left[-2], right[-1]), inputs))
 
 
@@ -153,7 +166,10 @@ def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """Reorders axes as `numpy.transpose` does; by default, reverses them."""
     source = node_of(x)
     every_axis = range(len(source.shape))
-    order = [checked_axis("transpose", a, source.shape) for a in axes or reversed(every_axis)]
+    order = [
+        checked_axis("transpose", a, source.shape)
+        for a in (every_axis[::-1] if axes is None else axes)
+    ]
     if sorted(order) != list(every_axis):
         raise ValueError(f"transpose: {axes} is not an order of the axes of {source.shape}")
     shape = tuple(source.shape[axis] for axis in order)
@@ -240,7 +256,7 @@ def _subscript(x: Tensor, indices: tuple[_Index, ...]) -> Tensor:
                 x, axis, index.start, index.stop, 1 if index.step is None else index.step
             )
             shape.append(x.shape[axis])
-        elif isinstance(index, int | np.integer):
+        elif isinstance(index, int | np.integer) and not isinstance(index, bool):
             if not -x.shape[axis] <= index < x.shape[axis]:
                 raise IndexError(f"slice: index {index} is out of range for size {x.shape[axis]}")
             x = slice_axis(x, axis, index, index + 1 or None)

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, fields
 from itertools import islice
 from typing import Any, ClassVar, Literal
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ..audio.recording import Floats as Floats
 from ..engine import Module, Tensor
 
-Floats = NDArray[np.float32]
 Padding = float | Literal["none"] | None
 # Turns a window's samples, and the padding asked for, into the (rows, channels) to feed.
 FrontEnd = Callable[[Floats, Padding], Floats]

@@ -115,17 +115,21 @@ def _in_two_dimensions(vectors: Floats, method: str) -> Floats:
 
 
 def _labels(manifest: Path, column: str, ids: Sequence[str], paths: Sequence[str]) -> list[str]:
-    by_id, by_path = {}, {}
+    known: dict[tuple[str, str], str] = {}
     names: set[str] = set()
     for row in read_manifest(manifest):
         names.update(row.cells)
-        label = row.cells.get(column_name(column))
-        by_id[item_of(row, manifest, Naming()).id] = by_path[row.path] = (
-            "" if label is None else str(label)
-        )
+        name, label = item_of(row, manifest, Naming()).id, row.cells.get(column_name(column))
+        for key in ((name, row.path), ("", row.path), (name, "")):
+            known[key] = "" if label is None else str(label)
     if column_name(column) not in names:
         raise CorpusError(f"{manifest}: has no column {column!r}, only {', '.join(sorted(names))}")
-    labels = [by_id.get(name, by_path.get(path)) for name, path in zip(ids, paths, strict=True)]
+    # An id alone may match by chance, so it counts only where the files have all moved.
+    has_moved = not any(("", path) in known for path in paths)
+    labels = [
+        known.get((name, "")) if has_moved else known.get((name, path), known.get(("", path)))
+        for name, path in zip(ids, paths, strict=True)
+    ]
     if all(label is None for label in labels):
         raise CorpusError(f"{manifest}: shares no id or path with the table")
     return [label or "(none)" for label in labels]

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..errors import ModelError
 from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cause_of, partial_file, replacing
-from .gguf_reader import MAGIC
+from .gguf_reader import is_gguf
 from .model_file import FORMAT_VERSION, ModelFile, read_gguf
 from .source import Source
 from .stored import MappedFile
@@ -35,11 +35,8 @@ def cache_folder() -> Path:
 
 
 def open_model(source: Source) -> ModelFile:
-    if source.path and not source.path.is_dir():
-        file = MappedFile(source.path)
-        if file.starts_with(MAGIC):
-            return read_gguf(file)
-        file.close()
+    if source.path and is_gguf(source.path):
+        return read_gguf(MappedFile(source.path))
     entry = _entry_path(source)
     if cached := _open_if_current(entry):
         return cached

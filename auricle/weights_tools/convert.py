@@ -43,11 +43,20 @@ def converting(
 ) -> Iterator[ModelFile]:
     """Converts, and keeps the source open for comparing."""
     wanted = weight_type_named(dtype)
+    if str(output) == "-":
+        raise ValueError("a model cannot be written to stdout; name a file")
     if output.is_dir() or not output.absolute().parent.is_dir():
         raise ModelError(f"{output}: cannot be written: it is a folder, or its folder is missing")
     sources = Source.parse(source, revision), Source.parse(base) if base else None
     with closing(import_model(*sources)) as model:
-        if output.exists() and any(output.samefile(file.path) for file in model.files):
+        if output.exists() and any(_is_part_of(output, file.path) for file in model.files):
             raise ModelError(f"{output}: is part of the source; choose another output")
         write_gguf(model, requested_types(model, wanted), output, progress)
         yield model
+
+
+def _is_part_of(output: Path, weights: Path) -> bool:
+    """The weights themselves, or a config or an index beside them."""
+    return output.samefile(weights) or (
+        output.suffix == ".json" and output.parent.samefile(weights.parent)
+    )

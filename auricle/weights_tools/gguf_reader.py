@@ -5,6 +5,8 @@ The `gguf` package's reader sizes its work by the header's counts, and is slow t
 
 from __future__ import annotations
 
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from ..engine.weight_types import WEIGHT_TYPES_BY_CODE
@@ -17,6 +19,13 @@ _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _MAX_KEYS, _MAX_TENSORS, _MAX_ITEMS, _MAX_STRING = 1 << 12, 1 << 16, 1 << 20, 1 << 26
 _DEFAULT_ALIGNMENT = 32
+
+
+def is_gguf(path: Path | None) -> bool:
+    if not path or path.is_dir():
+        return False
+    with closing(MappedFile(path)) as file:
+        return file.starts_with(MAGIC)
 
 
 class GgufReader:

@@ -13,7 +13,7 @@ from . import lora
 from .checkpoint import Checkpoint
 from .finding import find_weights, read_checkpoint
 from .folders import Folder, HubFolder, LocalFolder
-from .gguf_reader import MAGIC
+from .gguf_reader import is_gguf
 from .model_file import ModelFile, checked_model, read_gguf
 from .name_maps import name_map_for
 from .source import Source
@@ -25,7 +25,9 @@ _MAX_VALUES_PER_BYTE = 4
 
 def import_model(source: Source, base: Source | None = None) -> ModelFile:
     """`base` replaces the base model that an adapter names."""
-    if _is_gguf(source) and source.path and not base:
+    if base and is_gguf(base.path):
+        raise ModelError(f"{base.name}: a base model must be a checkpoint, not a GGUF file")
+    if source.path and is_gguf(source.path) and not base:
         return read_gguf(MappedFile(source.path))
     folder = _folder_of(source)
     is_file = source.path and not source.path.is_dir()
@@ -49,12 +51,6 @@ def import_model(source: Source, base: Source | None = None) -> ModelFile:
     return _as_model(checkpoint, adapter, folder.origin())
 
 
-def _is_gguf(source: Source) -> bool:
-    return bool(
-        source.path and source.path.is_file() and MappedFile(source.path).starts_with(MAGIC)
-    )
-
-
 def _folder_of(source: Source) -> Folder:
     if not source.path:
         return HubFolder(source.name, source.revision)
@@ -66,11 +62,13 @@ def _named_base(source: Source, adapter: Checkpoint) -> Source:
     advice = "give it with `auricle convert --base`"
     if not name or not isinstance(name, str) or not isinstance(revision, str | None):
         raise adapter.error(f"does not name its base model; {advice}")
-    if Source.is_hub_id(name) and not (source.path and Path(name).is_dir()):
+    # An adapter from the hub has no business naming a path on this machine. A local one names it
+    # from wherever training ran, which is often beside the adapter.
+    for start in (Path(), *source.path.parents[:2]) if source.path else ():
+        if LocalFolder(start / name).find("config.json"):
+            return Source.parse(start / name)
+    if Source.is_hub_id(name):
         return Source(name, None, revision)
-    # An adapter from the hub has no business naming a path on this machine.
-    if source.path and LocalFolder(Path(name)).find("config.json"):
-        return Source.parse(name)
     raise adapter.error(f"has the base model {name[:200]}, which is not to be found; {advice}")
 
 

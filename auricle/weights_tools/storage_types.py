@@ -40,7 +40,7 @@ def requested_types(source: ModelFile, wanted: WeightType) -> dict[str, WeightTy
             types[name] = F32
     for (used, width), names in fallen_back.items():
         warnings.warn(
-            f"{wanted.name} needs rows divisible by {wanted.block}: {len(names)} tensors with rows "
+            f"{wanted.name} needs rows divisible by {wanted.block}: the {len(names)} with rows "
             f"of {width}, such as {names[0]}, are stored as {used}",
             AuricleWarning,
             stacklevel=2,
@@ -58,16 +58,11 @@ def lossless_types(source: ModelFile) -> dict[str, WeightType]:
     }
 
 
-def keeps_values(tensor: StoredTensor, weight_type: WeightType) -> bool:
-    if weight_type == F32 or (tensor.raw and weight_type == tensor.type):
-        return True
-    if weight_type.block > 1:
-        return False
-    values = tensor.read()
-    return np.array_equal(weight_type.decode(weight_type.encode(values), tensor.shape), values)
-
-
 def _lossless(tensor: StoredTensor) -> WeightType:
     if tensor.raw and tensor.type != F32:
         return tensor.type
-    return next(narrow for narrow in (F16, BF16, F32) if keeps_values(tensor, narrow))
+    values = tensor.read()
+    for narrow in (F16, BF16):
+        if np.array_equal(narrow.decode(narrow.encode(values), tensor.shape), values):
+            return narrow
+    return F32

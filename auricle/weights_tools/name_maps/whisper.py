@@ -57,8 +57,10 @@ class WhisperNames(NameMap):
             ("hop_length", HOP),
         ):
             checkpoint.require(checkpoint.preprocessor, key, value)
-        checkpoint.require(checkpoint.preprocessor, "dither", 0)
-        return self.settings(checkpoint, _CONFIG_KEYS)
+        settings = self.settings(checkpoint, _CONFIG_KEYS)
+        for key, value in (("dither", 0), ("padding_value", 0), ("feature_size", settings["mels"])):
+            checkpoint.require(checkpoint.preprocessor, key, value)
+        return settings
 
     def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:
         mels = model.parameters()["mel_filters"].shape[0]
