@@ -67,7 +67,9 @@ class Backend:
         self.product_dtype = "f16" if self.precision == "fast" and not self.is_cpu else "f32"
         # GPUs round a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
         self.splits_products = self.precision == "exact" and not self.is_cpu
-        self._fuses_attention = settings.lowering != "plain" and not self.splits_products
+        # Vulkan's fused attention is too coarse for the accuracy budget.
+        is_precise = not self.splits_products and self.kind != "vulkan"
+        self._fuses_attention = settings.lowering != "plain" and is_precise
         if self.kind == "cuda":
             # Lets tensor cores take f16 and sum in float32. ggml reads it at its first product.
             os.environ.setdefault("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", "1")
@@ -87,8 +89,7 @@ class Backend:
 
     def fuses_attention(self, head_width: int, queries: int) -> bool:
         """The limits that `supports` does not know."""
-        # An RPC server claims every op, and aborts on one that its device lacks. Vulkan claims most
-        # widths, and can take minutes to compile the shader for an odd one.
+        # An RPC server claims every op, and aborts on one that its device lacks.
         is_usual = head_width in _HEAD_WIDTHS_EVERYWHERE and queries < 65536
         return self._fuses_attention and (self.is_cpu or is_usual)
 

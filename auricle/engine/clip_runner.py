@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .backend import OutOfMemory
+from ..errors import DeviceError
 from .narrowing import narrow
 from .node import Node
 from .ops import packing_of
@@ -79,7 +79,8 @@ class ClipRunner:
         try:
             plan, batch, values = self._prepare(forward, clips)
             plan.run([values], batch)
-        except OutOfMemory:
+        # Besides running out of memory, a device may decline an op whose tensors are too large.
+        except DeviceError:
             if len(clips) == 1:
                 raise
             half = len(clips) // 2

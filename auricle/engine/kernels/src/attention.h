@@ -8,8 +8,7 @@
 #include "tile.h"
 
 #define SCORE_STRIDE (MAX_CHUNK_DEPTH + 16)
-/* Scores are in powers of two. One this far below the top counts for nothing, but is no denormal.
- */
+/* Scores are in powers of two. One this far below the top is negligible, yet no denormal. */
 #define LOWEST_SCORE -60.0f
 
 typedef struct {
@@ -102,8 +101,7 @@ _Static_assert(MAX_CHUNK_DEPTH <= LEVEL_BIASES, "a span's biases are read as one
 
 static void add_relative_bias(const attention_args *args, int64_t row, int64_t head,
                               int64_t first_key, int64_t keys, float *scores) {
-    /* A run that would pass either end of the biases lies where they are level, and can be moved.
-     */
+    /* A run that would pass either end of the biases lies where they are level, so it can move. */
     const int64_t distance = first_key - args->query_positions[row], reach = args->reach;
     const int64_t start = distance < -reach ? -reach : smaller(distance, reach - LEVEL_BIASES);
     const float *biases = args->biases + head * (2 * reach + 1) + reach + start;
