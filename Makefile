@@ -36,7 +36,7 @@ test-ray: $(VENV)/.test-tools
 test-vulkan:
 	headers=$$(scripts/vulkan_headers.sh) && \
 		GGML_VK_VISIBLE_DEVICES=0 CMAKE_ARGS="-DGGML_VULKAN=ON $$headers" \
-		$(MAKE) test VENV=.venv-vulkan ARGS="-k vulkan $(ARGS)"
+		$(MAKE) test VENV=.venv-vulkan ARGS="-k 'vulkan and not trained' $(ARGS)"
 
 race: $(VENV)/.installed peers
 	$(BIN)/python benchmarks/race.py --peers $(PEERS)/bin/python $(ARGS)

@@ -14,7 +14,7 @@ from processes import AURICLE, SAMPLE, in_child, measure
 SMALL_MODEL = Path(__file__).parents[1] / "tests/data/whisper-format-1.gguf"
 
 
-def throughput(folder, model, files=20, rounds=4):
+def throughput(folder, model, files=24, rounds=3):
     import soundfile
     import soxr
 
