@@ -16,6 +16,8 @@ def measure(*command):
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     }
+    # Without cached bytecode, every start would compile its imports again.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), env=environment, stderr=subprocess.PIPE)
     messages = process.stderr.read().decode()
