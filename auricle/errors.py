@@ -17,6 +17,10 @@ class DeviceError(AuricleError):
     """A device that is absent, out of memory or unable to run the model."""
 
 
+class OutOfMemory(DeviceError):
+    """A smaller batch may still fit."""
+
+
 class CorpusError(AuricleError):
     """A job over many files that cannot start or go on: its inputs, its output or its settings."""
 

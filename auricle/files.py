@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves the old one, or none, and never a part."""
+"""The cache's folder, and writing files so that a failure never leaves a part of one."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL_PREFIX, PARTIAL_SUFFIX = ".auricle-", ".part"
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("AURICLE_CACHE"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("auricle", appauthor=False)
 
 
 def partial_file(folder: Path, tag: str) -> Path:

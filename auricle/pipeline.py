@@ -100,4 +100,10 @@ class Pipeline:
 
 
 def _finished(results: Iterable[Floats], options: Options) -> Iterator[Floats]:
-    return pooled((result if options.stacked else result[0] for result in results), options.pool)
+    return pooled(results if options.stacked else map(_unstacked, results), options.pool)
+
+
+def _unstacked(result: Floats) -> Floats:
+    """In place: a view would have to be copied before the caller could own it."""
+    result.resize(result.shape[1:], refcheck=False)
+    return result

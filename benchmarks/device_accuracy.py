@@ -8,36 +8,57 @@ import sys
 
 import numpy as np
 
-import auricle
-from auricle.tools.workloads import SAMPLE, relative_error
+from auricle.encoder import Encoder
+from auricle.engine.backend import Settings
+from auricle.tools.workloads import SAMPLE, read_samples, relative_error, speech
+from auricle.weights_tools.source import Source
 
 # The median clip's error and the worst clip's.
-BUDGETS = {"fast": (1.5e-3, 5e-3), "exact": (1e-4, 1e-4)}
+WHISPER_BUDGETS = {"fast": (1.5e-3, 5e-3), "exact": (1e-4, 1e-4)}
+WAV2VEC2_BUDGETS = {"fast": (3e-3, 1e-2), "exact": (3e-4, 3e-4)}
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("device")
 parser.add_argument("audio", nargs="*", default=[SAMPLE])
 parser.add_argument("--models", default="openai/whisper-tiny openai/whisper-base")
+parser.add_argument("--lowerings", default="best", help="any of best, portable and stock")
 parser.add_argument("--end", type=float, default=30, help="seconds of each file")
 parser.add_argument("--padding", type=float, help="for a device too slow for whole windows")
 arguments = parser.parse_args()
 
 
-def states(model, device, precision):
-    with auricle.load(model, device=device, precision=precision) as encoder:
-        options = {"layers": "all", "end": arguments.end, "padding": arguments.padding}
-        return list(encoder.encode_many(arguments.audio, **options))
+def telephone_sounds():
+    """A tone, hum, silence and muted speech, in which wav2vec2 magnifies any rounding."""
+    time = np.arange(48000) / 16000
+    waves = [0.5 * np.sin(2 * np.pi * 440 * time), 0.1 * np.sin(2 * np.pi * 50 * time), 0 * time]
+    return [np.round(wave * 32768) / 32768 for wave in waves] + [
+        speech(3) * (np.sin(np.pi * time) > 0)
+    ]
+
+
+def states(model, clips, settings):
+    padding = arguments.padding if "whisper" in model else None
+    with Encoder(Source.parse(model), settings) as encoder:
+        return list(encoder.encode_many(clips, sample_rate=16000, layers="all", padding=padding))
 
 
 missed = False
+recordings = [read_samples(file, end=arguments.end) for file in arguments.audio]
 for model in arguments.models.split():
-    reference = states(model, "cpu", "exact")
-    for precision, budget in BUDGETS.items():
-        pairs = zip(states(model, arguments.device, precision), reference, strict=True)
-        errors = [list(map(relative_error, *pair)) for pair in pairs]
-        median, worst = np.median(errors, 0).max(), np.max(errors)
-        is_within = median <= budget[0] and worst <= budget[1]
-        verdict = "within budget" if is_within else "OVER BUDGET"
-        print(f"{model} {precision}: median {median:.1e}, worst {worst:.1e}, {verdict}", flush=True)
-        missed |= not is_within
+    budgets = WHISPER_BUDGETS if "whisper" in model else WAV2VEC2_BUDGETS
+    clips = recordings if "whisper" in model else recordings + telephone_sounds()
+    reference = states(model, clips, Settings("cpu", "exact"))
+    for lowering in arguments.lowerings.split():
+        for precision, budget in budgets.items():
+            results = states(model, clips, Settings(arguments.device, precision, None, lowering))
+            pairs = zip(results, reference, strict=True)
+            errors = [list(map(relative_error, *pair)) for pair in pairs]
+            median, worst = np.median(errors, 0).max(), np.max(errors)
+            is_within = median <= budget[0] and worst <= budget[1]
+            print(
+                f"{model} {lowering} {precision}, {len(clips)} clips: median {median:.1e}, "
+                f"worst {worst:.1e}, {'within budget' if is_within else 'OVER BUDGET'}",
+                flush=True,
+            )
+            missed |= not is_within
 sys.exit(int(missed))

@@ -1,10 +1,11 @@
 """Checks Auricle on a machine with an NVIDIA GPU and no network.
 
-    python benchmarks/gpu_kit.py pack    with a network: fills build/gpu-kit, under 64 MiB
+    python benchmarks/gpu_kit.py pack    with a network: fills build/gpu-kit
     python benchmarks/gpu_kit.py run     on the GPU machine, in a checkout that has that folder
 
-`run` takes step names, to do them one at a time. That machine needs nvcc, CMake and a Python with
-torch, transformers, scipy, click, pytest, hypothesis and scikit-build-core.
+`run` takes step names, to do them one at a time. That machine needs a Python with torch,
+transformers, scipy, click, cuda-pathfinder, pytest, pytest-xdist and hypothesis. Unless the kit
+holds a built ggml, it needs nvcc, CMake and scikit-build-core too.
 """
 
 import argparse
@@ -21,12 +22,10 @@ import numpy as np
 ROOT = Path(__file__).parents[1]
 KIT, WORK = ROOT / "build/gpu-kit", ROOT / "build/gpu-work"
 KERNELS = ROOT / "auricle/engine/kernels"
-MODELS = ("openai/whisper-tiny", "openai/whisper-base")
-WHEELS = ("cffi", "gguf", "pycparser", "soundfile")
+MODELS = "openai/whisper-tiny openai/whisper-base"
+WHEELS = ("cffi", "gguf", "pycparser", "soundfile", "soxr")
 TABLE = ("ops", "toolkit", "whisper", "wav2vec2", "devices")
-STEPS = ("build", "table", "accuracy", "race")
-# Leaves room for the checkout.
-MAX_KIT_BYTES = 61 << 20
+STEPS = ("build", "table", "accuracy", "race", "threads")
 
 
 def python(*arguments, **environment):
@@ -34,17 +33,24 @@ def python(*arguments, **environment):
     subprocess.run(command, cwd=ROOT, env=os.environ | environment, check=True)
 
 
-def pack(python_version):
+def pack(python_version, models, ggml_wheel, audio):
     shutil.rmtree(KIT, ignore_errors=True)
+    (KIT / "audio").mkdir(parents=True)
     download = ("-m", "pip", "download", "--quiet", "--no-deps", "--dest", KIT)
-    ggml = re.search(r"ggml-python==[\d.]+", (ROOT / "pyproject.toml").read_text())[0]
-    python(*download, "--no-binary", "ggml-python", ggml)
+    if ggml_wheel:
+        shutil.copy(ggml_wheel, KIT)
+    else:
+        ggml = re.search(r"ggml-python==[\d.]+", (ROOT / "pyproject.toml").read_text())[0]
+        python(*download, "--no-binary", "ggml-python", ggml)
     python(*download, "--only-binary", ":all:", "--python-version", python_version, *WHEELS)
     for library in KERNELS.glob("*.so"):
         shutil.copy(library, KIT)
+    for file in audio:
+        shutil.copyfile(file, KIT / "audio" / file.name)
 
     cache = KIT / "cache"
-    for model in MODELS:
+    (KIT / "models.txt").write_text(models)
+    for model in models.split():
         python("-m", "auricle", "info", model, AURICLE_CACHE=str(cache))
     for file in cache.glob("*.gguf"):
         # Apart from the low bytes, f16's high bytes compress.
@@ -53,8 +59,6 @@ def pack(python_version):
         file.unlink()
     size = sum(file.stat().st_size for file in KIT.rglob("*") if file.is_file())
     print(f"{KIT}: {size / 2**20:.1f} MiB")
-    if size > MAX_KIT_BYTES:
-        sys.exit("the kit is too large")
 
 
 def build(rehearsing):
@@ -78,10 +82,14 @@ def run(steps, rehearsing):
     offline = {"AURICLE_CACHE": cache, "AURICLE_TEST_CACHE": cache, "HF_HUB_OFFLINE": "1"}
     offline["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, WORK / "site")))
     tests = [f"tests/test_{name}.py" for name in TABLE]
+    models = ("--models", (KIT / "models.txt").read_text())
+    lowerings = ("--lowerings", "best" if rehearsing else "best portable stock")
+    audio = sorted((KIT / "audio").iterdir())
     commands = {
-        "table": ("-m", "pytest", *tests, "-k", "cpu-stock" if rehearsing else "cuda"),
-        "accuracy": ("benchmarks/device_accuracy.py", device),
+        "table": ("-m", "pytest", *tests, "-n", 6, "-k", "cpu-stock" if rehearsing else "cuda"),
+        "accuracy": ("benchmarks/device_accuracy.py", device, *audio, *models, *lowerings),
         "race": ("benchmarks/gpu_race.py", *["--rehearse"] * rehearsing),
+        "threads": ("benchmarks/threads.py",),
     }
     failed = []
     for step in steps:
@@ -100,11 +108,14 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("action", choices=["pack", "run"])
 parser.add_argument("steps", nargs="*", help=f"of {', '.join(STEPS)} (default: all)")
 parser.add_argument("--python-version", default="3.12", help="the GPU machine's, for pack")
+parser.add_argument("--models", default=MODELS, help="to pack; 50 MiB by default")
+parser.add_argument("--audio", type=Path, nargs="*", default=[], help="to pack, for the accuracy")
+parser.add_argument("--ggml-wheel", help="to pack: a build with CUDA, in place of the source")
 parser.add_argument("--rehearse", action="store_true", help="run every step on the CPU")
 arguments = parser.parse_args()
 if set(arguments.steps) - set(STEPS):
     parser.error(f"the steps are {', '.join(STEPS)}")
 if arguments.action == "pack":
-    pack(arguments.python_version)
+    pack(arguments.python_version, arguments.models, arguments.ggml_wheel, arguments.audio)
 else:
     run(arguments.steps or STEPS, arguments.rehearse)

@@ -1,4 +1,8 @@
-"""The large-v3 shape against PyTorch f16 SDPA, interleaved, from host memory to host memory."""
+"""Whole windows on a GPU against PyTorch f16 with SDPA, interleaved, with random weights.
+
+Each time is from the model's input in host memory to float32 features there. "PyTorch, captured"
+replays a CUDA graph between reused pinned buffers, which spares it launches and page faults.
+"""
 
 import argparse
 from dataclasses import replace
@@ -11,41 +15,111 @@ from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
 from auricle.engine.backend import Settings
 from auricle.engine.packing import Clip
+from auricle.models.wav2vec2 import Wav2Vec2, Wav2Vec2Config
+from auricle.models.whisper import Whisper
 from auricle.options import Options
 from auricle.pipeline import Pipeline
-from auricle.tools.workloads import LARGE_CONFIG, random_whisper
+from auricle.tools.workloads import LARGE_CONFIG, with_random_weights
+
+
+def whisper(**sizes):
+    shape = replace(LARGE_CONFIG, **sizes)
+    config = transformers.WhisperConfig(
+        d_model=shape.dim,
+        encoder_layers=shape.layers,
+        encoder_attention_heads=shape.heads,
+        encoder_ffn_dim=shape.hidden_dim,
+        num_mel_bins=shape.mels,
+        attn_implementation="sdpa",
+    )
+    return Whisper(shape), WhisperEncoder(config), (shape.mels, 3000)
+
+
+def wav2vec2_base():
+    config = transformers.Wav2Vec2Config(attn_implementation="sdpa")
+    shape = Wav2Vec2Config(
+        dim=config.hidden_size,
+        layers=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        hidden_dim=config.intermediate_size,
+        conv_dims=tuple(config.conv_dim),
+        conv_kernels=tuple(config.conv_kernel),
+        conv_strides=tuple(config.conv_stride),
+        conv_bias=config.conv_bias,
+        conv_layer_norm=False,
+        normalises_input=False,
+        projection_norm=True,
+        position_kernel=config.num_conv_pos_embeddings,
+        position_groups=config.num_conv_pos_embedding_groups,
+        pre_norm=False,
+    )
+    return Wav2Vec2(shape), transformers.Wav2Vec2Model(config), (480080,)
+
+
+SHAPES = {
+    "large-v3": whisper,
+    "whisper-base": lambda: whisper(dim=512, heads=8, hidden_dim=2048, layers=6, mels=80),
+    "wav2vec2-base": wav2vec2_base,
+    "rehearsal": lambda: whisper(dim=64, heads=1, hidden_dim=64, layers=1),
+}
+
+
+def captured(model, values):
+    staged = torch.from_numpy(values).pin_memory()
+    given = staged.cuda()
+    model(given.half())
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = model(given.half())[0].float()
+    features = torch.empty(result.shape, pin_memory=True)
+
+    def run():
+        given.copy_(staged.copy_(torch.from_numpy(values)), non_blocking=True)
+        graph.replay()
+        features.copy_(result)
+
+    return run
+
+
+def race(shape, device, contenders, rounds):
+    dtype = torch.float16 if device == "cuda" else torch.float32
+    with torch.device(device):
+        model, theirs, window = SHAPES[shape]()
+    theirs.to(dtype).eval()
+    file = with_random_weights(model)
+    ours = {}
+    for contender in contenders:
+        lowering, precision = contender.split("-")
+        ours[contender] = Pipeline(file, Settings(device, precision, None, lowering)).runner
+    selection = Options.checked(model, {}).selection
+
+    for batch in (1, 16):
+        values = np.random.default_rng(0).uniform(-1, 1, (batch, *window)).astype(np.float32)
+        clips = [Clip(item.reshape(-1, window[-1]).T, range(1500)) for item in values]
+        cases = {
+            name: lambda runner=runner, clips=clips: runner.submit(selection, clips).result()
+            for name, runner in ours.items()
+        }
+        cases["PyTorch"] = lambda x=values: (
+            theirs(torch.from_numpy(x).to(device, dtype))[0].float().cpu()
+        )
+        if device == "cuda":
+            cases["PyTorch, captured"] = captured(theirs, values)
+        seconds = interleaved(cases, rounds)
+        times = "; ".join(f"{name} {1000 * taken:.2f}" for name, taken in seconds.items())
+        print(f"{shape}, batch {batch}, ms: {times}", flush=True)
+
 
 parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--shapes", default="large-v3 whisper-base wav2vec2-base")
+parser.add_argument("--ours", default="best-fast best-exact", help="each as lowering-precision")
+parser.add_argument("--rounds", type=int, default=11)
 parser.add_argument("--rehearse", action="store_true", help="on the CPU, with a small shape")
-rehearsing = parser.parse_args().rehearse
-device, dtype = ("cpu", torch.float32) if rehearsing else ("cuda", torch.float16)
-shape = (
-    replace(LARGE_CONFIG, dim=64, heads=1, hidden_dim=64, layers=1) if rehearsing else LARGE_CONFIG
-)
-
-ours = Pipeline(random_whisper(shape), Settings(device))
-selection = Options.checked(ours.model, {}).selection
-config = transformers.WhisperConfig(
-    d_model=shape.dim,
-    encoder_layers=shape.layers,
-    encoder_attention_heads=shape.heads,
-    encoder_ffn_dim=shape.hidden_dim,
-    num_mel_bins=shape.mels,
-    attn_implementation="sdpa",
-)
-with torch.device(device):
-    theirs = WhisperEncoder(config).to(dtype).eval()
+arguments = parser.parse_args()
 torch.set_grad_enabled(False)
-
-for batch in (1, 16):
-    mel = np.random.default_rng(0).uniform(-1, 1, (batch, shape.mels, 3000)).astype(np.float32)
-    clips = [Clip(item.T, range(1500)) for item in mel]
-    cases = {
-        "Auricle": lambda clips=clips: ours.runner.submit(selection, clips).result(),
-        "PyTorch": lambda mel=mel: theirs(torch.from_numpy(mel).to(device, dtype))[0].float().cpu(),
-    }
-    seconds = interleaved(cases, rounds=2 if rehearsing else 10)
-    times = ", ".join(f"{name} {1000 * taken:.1f} ms" for name, taken in seconds.items())
-    print(
-        f"batch {batch}: {times}: {seconds['Auricle'] / seconds['PyTorch']:.2f} of PyTorch's time"
-    )
+if arguments.rehearse:
+    race("rehearsal", "cpu", ["best-fast"], 1)
+else:
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    for name in arguments.shapes.split():
+        race(name, "cuda", arguments.ours.split(), arguments.rounds)

@@ -3,6 +3,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from huggingface_hub import hf_hub_download
 from hypothesis import settings
 
 import auricle
@@ -26,6 +27,13 @@ def load_from_hub(model, **options):
     except auricle.ModelError as error:
         if "is not cached" not in str(error):
             raise
+        unavailable(str(error))
+
+
+def checkpoint_from_hub(model):
+    try:
+        return hf_hub_download(model, "model.safetensors")
+    except FileNotFoundError as error:
         unavailable(str(error))
 
 

@@ -14,11 +14,12 @@ import pytest
 
 import auricle
 from auricle.encoder import Encoder
-from auricle.engine import Module, remote
+from auricle.engine import Module, backend, remote
 from auricle.engine.backend import Backend, Settings
 from auricle.engine.compiled import CompiledModule
 from auricle.weights_tools.source import Source
 
+from . import emulated_gpu
 from .conftest import unavailable
 from .numpy_reference import error
 from .toys import random_weights
@@ -55,6 +56,17 @@ def rpc_device(spare_mib=0):
 
 
 _kept_open = []
+_open_real_gpu = backend.open_gpu
+
+
+def _open_gpu(device, lowering, threads):
+    """Lets a lowering's name ask for an emulated GPU, whose memory is the CPU's."""
+    if chip := emulated_gpu.CHIPS.get(lowering):
+        return emulated_gpu.EmulatedGpu(chip)
+    return _open_real_gpu(device, lowering, threads)
+
+
+backend.open_gpu = _open_gpu
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,10 @@ class Target:
 
     @property
     def settings(self):
+        if self.device == "emulated":
+            if not emulated_gpu.can_run():
+                unavailable("emulating a GPU needs Linux and g++")
+            return Settings("cpu", self.precision, 2, self.lowering)
         device = rpc_device() if self.device == "rpc" else self.device
         return Settings(device, self.precision, 2, self.lowering)
 
@@ -101,9 +117,16 @@ def _targets():
     yield Target("cpu", "fast", "best", 1e-3)
     for lowering in ("best", "stock", "plain"):
         yield Target("cpu", "exact", lowering, 1e-5)
+    yield Target("emulated", "fast", "hopper", 3e-3)
+    yield Target("emulated", "exact", "ampere", 1e-5)
     for device in ["rpc", *(device.name for device in auricle.devices()[1:])]:
-        yield Target(device, "fast", "best", 3e-3)
-        yield Target(device, "exact", "best", 1e-5)
+        for lowering in ("best", "portable", "stock") if device.startswith("cuda") else ("best",):
+            yield Target(device, "fast", lowering, 3e-3)
+            yield Target(device, "exact", lowering, 1e-5)
 
 
 every_target = pytest.mark.parametrize("target", list(_targets()), ids=str)
+# For work that would take minutes in emulation.
+every_real_target = pytest.mark.parametrize(
+    "target", [target for target in _targets() if target.device != "emulated"], ids=str
+)

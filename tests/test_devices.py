@@ -85,11 +85,11 @@ def test_a_gap_takes_another_lowering_or_names_the_module(monkeypatch, toy):
 def test_windows_are_batched_and_the_batch_shrinks_to_fit(monkeypatch, toy, encoder):
     real, tried, sound = Plan._allocate, [], toys.sound(64)
 
-    def allocate(plan):
+    def allocate(plan, allocator):
         tried.append(plan.inputs[0].shape[0])
         if tried[-1] > 5:
             raise plan._backend.out_of_memory("this test")
-        return real(plan)
+        return real(plan, allocator)
 
     expected = encoder.encode(sound, **RATE)
     monkeypatch.setattr(Plan, "_allocate", allocate)

@@ -134,7 +134,8 @@ def test_close_and_the_finaliser_both_free():
 @pytest.mark.parametrize("scale", [0, 1e-25, 1e25])
 def test_products_hold_at_any_scale(precision, scale):
     weight = np.ones((3, 700), np.float32)  # with equal inputs, the largest sum there can be
-    function = nn.compile(nn.Linear(700, 3, bias=False), {"weight": weight}, precision=precision)
+    layer = nn.Linear(700, 3, bias=False)
+    function = nn.compile(layer, {"weight": weight}, device="cpu", precision=precision)
     np.testing.assert_allclose(function(np.full((2, 700), scale)), 700 * scale, rtol=1e-3)
 
 

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 import soundfile
-from huggingface_hub import hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
@@ -17,9 +16,9 @@ from auricle.weights_tools.source import Source
 
 from . import numpy_reference as ref
 from . import toys
-from .conftest import load_from_hub
+from .conftest import checkpoint_from_hub, load_from_hub
 from .numpy_reference import error
-from .targets import every_target
+from .targets import every_real_target, every_target
 
 RECORDED = json.loads((toys.DATA / "recorded.json").read_text())
 
@@ -52,7 +51,7 @@ def test_clips_of_different_lengths_share_a_run(target, shape, tmp_path):
             assert error(result, expected) < target.tolerance
 
 
-@every_target
+@every_real_target
 def test_trained_weights_against_transformers(target):
     load_from_hub("openai/whisper-tiny").close()
     with target.load("openai/whisper-tiny") as encoder:
@@ -65,17 +64,18 @@ def test_trained_weights_against_transformers(target):
         assert error(ours, np.array(theirs)) < max(1e-4, 1.5 * target.tolerance)
 
 
-@pytest.mark.parametrize(("precision", "budget"), [("exact", 1e-4), ("fast", 1.5e-3)])
-def test_trained_weights_with_short_padding(precision, budget):
-    encoder = load_from_hub("openai/whisper-tiny", device="cpu", precision=precision)
-    tensors = load_file(hf_hub_download("openai/whisper-tiny", "model.safetensors"))
+@every_target
+def test_trained_weights_with_short_padding(target):
+    load_from_hub("openai/whisper-tiny").close()
     tiny = toys.Toy(
-        {"encoder_layers": 4, "encoder_attention_heads": 6, "num_mel_bins": 80}, tensors
+        {"encoder_layers": 4, "encoder_attention_heads": 6, "num_mel_bins": 80},
+        load_file(checkpoint_from_hub("openai/whisper-tiny")),
     )
     speech = soundfile.read(toys.SAMPLE, 48000)[0]
-    states = encoder.encode(speech, sample_rate=16000, layers="all", padding=1)
+    with target.load("openai/whisper-tiny") as encoder:
+        states = encoder.encode(speech, sample_rate=16000, layers="all", padding=1)
     for ours, expected in zip(states, tiny.states(speech, 64000), strict=True):
-        assert error(ours, expected[:150]) < budget
+        assert error(ours, expected[:150]) < {"exact": 1e-4, "fast": 1.5e-3}[target.precision]
 
 
 def test_the_model_is_an_ordinary_module(toy):

@@ -126,7 +126,8 @@ def cache() -> None:
 @json_flag
 def list_cache(as_json: bool) -> None:
     """List the converted models."""
-    from ..weights_tools.cache import cache_folder, entries
+    from ..files import cache_folder
+    from ..weights_tools.cache import entries
 
     found = entries()
     if as_json:

@@ -11,35 +11,35 @@ from typing import Any, Literal
 
 import ggml
 
-from ..errors import DeviceError
+from ..errors import DeviceError, OutOfMemory
 from . import remote
 from .cpu_count import usable_cores
+from .cuda.gpu import open_gpu
+from .cuda.lowering import CudaLowering
 from .devices import find_device, free_memory
 from .graph import Context, Value
 from .kernels.library import choose_kernels
 from .kernels.lowering import TunedLowering
+from .precision import Precision as Precision
 from .stock import StockLowering
 from .weights import WeightStore
 
-Precision = Literal["fast", "exact"]
 MAX_THREADS = 512  # ggml's limit
 _HEAD_WIDTHS_EVERYWHERE = (64, 80, 96, 112, 128, 256)  # in both CUDA's and Metal's fused attention
+# Their fused attention misses the accuracy budget. CUDA's sums in f16, whatever is asked.
+_COARSE_ATTENTION = ("cuda", "vulkan")
 _CUDA_F16_SUMS = "GGML_CUDA_FORCE_CUBLAS_COMPUTE_16F"
-
-
-class OutOfMemory(DeviceError):
-    """A smaller batch may still fit."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`lowering` is for tests and benchmarks: "stock" declines the tuned kernels, and "plain"
-    ggml's fused attention too."""
+    """`lowering` is for tests and benchmarks: "portable" declines what only some NVIDIA GPUs have,
+    "stock" the tuned kernels, and "plain" ggml's fused attention too."""
 
     device: str = "auto"
     precision: Precision = "fast"
     threads: int | None = None
-    lowering: Literal["best", "stock", "plain"] = "best"
+    lowering: Literal["best", "portable", "stock", "plain"] = "best"
 
     def __post_init__(self) -> None:
         if self.precision not in ("fast", "exact"):
@@ -63,15 +63,12 @@ class Backend:
         tuned = self.is_cpu and settings.lowering == "best"
         self.kernels = choose_kernels().kernels if tuned else None
 
-        # The CPU stays in float32: with f16 weights it rounds activations too, for no gain.
-        self.product_dtype = "f16" if self.precision == "fast" and not self.is_cpu else "f32"
         # GPUs round a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
-        self.splits_products = self.precision == "exact" and not self.is_cpu
-        # Vulkan's fused attention is too coarse for the accuracy budget.
-        is_precise = not self.splits_products and self.kind != "vulkan"
-        self._fuses_attention = settings.lowering != "plain" and is_precise
-        if self.kind == "cuda":
-            # Lets tensor cores take f16 and sum in float32. ggml reads it at its first product.
+        self.rounds_operands = not self.is_cpu
+        self._fuses_attention = settings.lowering != "plain" and self.kind not in _COARSE_ATTENTION
+        if self.kind == "cuda" and _CUDA_F16_SUMS not in os.environ:
+            # Lets tensor cores take f16 and sum in float32. ggml reads it at its first product,
+            # and aborts if the opposite is set too.
             os.environ.setdefault("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", "1")
 
         with self.exclusive():
@@ -82,6 +79,7 @@ class Backend:
         if self.is_cpu:
             ggml.ggml_backend_cpu_set_n_threads(self.handle, self.threads)
         remote.users[self._remote_use] += self.kind == "rpc"
+        self.gpu = open_gpu(self.device.name, settings.lowering, self.threads)
 
     def exclusive(self) -> AbstractContextManager[Any]:
         """To hold around work on the device. Backends on one RPC server share a connection."""
@@ -110,6 +108,8 @@ class Backend:
     def lowering(self, weights: WeightStore, context: Context) -> StockLowering:
         if self.kernels:
             return TunedLowering(self, weights, context, self.kernels)
+        if self.gpu:
+            return CudaLowering(self, weights, context, self.gpu)
         return StockLowering(self, weights, context)
 
     def prefer_huge_pages(self, address: int, size: int) -> None:
@@ -135,5 +135,7 @@ class Backend:
         return OutOfMemory(f"{self.device.name} has too little free memory for {purpose}")
 
     def free(self) -> None:
+        if self.gpu:
+            self.gpu.free()
         ggml.ggml_backend_free(self.handle)
         remote.users[self._remote_use] -= self.kind == "rpc"

@@ -15,7 +15,7 @@ from .narrowing import narrow
 from .node import Node
 from .ops import packing_of
 from .packing import Batch, Clip, Packing
-from .plan import Plan, Step
+from .plan import Plan, Rows, Step
 from .session import Session
 from .tensor import Tensor, node_of
 
@@ -44,7 +44,7 @@ class ClipRunner:
         self._window_rows = window_rows
         # Tuned kernels skip unused rows, so clips lie end to end in a roomy plan. Stock ops compute
         # every row and want attention as a batch, so there each clip has a snug slot.
-        self._end_to_end = session.backend.kernels is not None
+        self._end_to_end = bool(session.backend.kernels or session.backend.gpu)
         self._capacity = window_rows // 8
         self._batch_rows = window_rows * (1 if session.backend.is_cpu else _DEVICE_BATCH_WINDOWS)
 
@@ -70,15 +70,14 @@ class ClipRunner:
         """The seconds that each step takes."""
 
         def timed_steps() -> list[float]:
-            plan, batch, values = self._prepare(forward, clips)
-            return plan.profile([values], batch)
+            plan, batch, given = self._prepare(forward, clips)
+            return plan.profile(given, batch)
 
         return self._session.submit(timed_steps).result()
 
     def _run(self, forward: Forward, clips: Sequence[Clip]) -> list[Floats]:
         try:
-            plan, batch, values = self._prepare(forward, clips)
-            plan.run([values], batch)
+            return self._run_together(forward, clips)
         # Besides running out of memory, a device may decline an op whose tensors are too large.
         except DeviceError:
             if len(clips) == 1:
@@ -86,31 +85,39 @@ class ClipRunner:
             half = len(clips) // 2
             longest = max(len(clip.values) for clip in clips)
             self._batch_rows = min(self._batch_rows, half * longest)
+            self._capacity = 1
             return self._run(forward, clips[:half]) + self._run(forward, clips[half:])
 
-        results = []
+    def _run_together(self, forward: Forward, clips: Sequence[Clip]) -> list[Floats]:
+        plan, batch, given = self._prepare(forward, clips)
+        results, wanted = [], []
         for span in packing_of(plan.outputs[0]).spans(batch):
             shape = (len(plan.outputs), span.stop - span.start, plan.outputs[0].shape[-1])
             results.append(np.empty(shape, np.float32))
-            for output, into in enumerate(results[-1]):
-                plan.read(output, into, span.start)
+            wanted += [Rows(output, into, span.start) for output, into in enumerate(results[-1])]
+        plan.run(given, batch, wanted)
         return results
 
-    def _prepare(self, forward: Forward, clips: Sequence[Clip]) -> tuple[Plan, Batch, Floats]:
+    def _prepare(self, forward: Forward, clips: Sequence[Clip]) -> tuple[Plan, Batch, list[Rows]]:
         batch = Batch(tuple(len(clip.values) for clip in clips), tuple(clip.keep for clip in clips))
         layout, channels = self._layout(batch.lengths), clips[0].values.shape[1]
         plan = self._session.plan((forward, layout), _tracer(forward, layout, channels))
         packing = packing_of(plan.inputs[0])
-        rows = sum(batch.lengths) if self._end_to_end else packing.rows
-        values = np.zeros((rows, channels), np.float32)
-        for clip, span in zip(clips, packing.spans(batch), strict=True):
+        placed = zip(clips, packing.spans(batch), strict=True)
+        if self._end_to_end:
+            return plan, batch, [Rows(0, clip.values, span.start) for clip, span in placed]
+        values = np.zeros((packing.rows, channels), np.float32)
+        for clip, span in placed:
             values[span] = clip.values
-        return plan, batch, values
+        return plan, batch, [Rows(0, values)]
 
     def _layout(self, lengths: Sequence[int]) -> _Layout:
         if self._end_to_end:
             # Spare rows cost nothing, so the roomiest plan so far serves every smaller batch.
-            self._capacity = max(self._capacity, 1 << (sum(lengths) - 1).bit_length())
+            rows = sum(lengths)
+            roomy = 1 << (rows - 1).bit_length()
+            capacity = min(roomy, self._batch_rows) if rows <= self._batch_rows else roomy
+            self._capacity = max(self._capacity, capacity)
             return _Layout(1, self._capacity, _CLIPS_END_TO_END, False)
         longest = max(lengths)
         capacity = max(

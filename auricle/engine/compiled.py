@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 from .backend import Precision, Settings
 from .module import Module
 from .node import Node
-from .packing import Batch
 from .session import Session
 from .tensor import Tensor, as_floats, node_of
 from .weights import check_weights
@@ -63,11 +62,7 @@ class CompiledModule:
                 raise ValueError("the module returned no tensors")
             return inputs, [node_of(x) for x in (result if several else [result])]
 
-        plan = self._session.plan(shapes, trace)
-        plan.run(arrays, Batch())
-        results = tuple(np.empty(node.shape, np.float32) for node in plan.outputs)
-        for output, into in enumerate(results):
-            plan.read(output, into)
+        results = tuple(self._session.plan(shapes, trace).call(arrays))
         return results if self._returns_several[shapes] else results[0]
 
 

@@ -16,6 +16,7 @@ import ggml
 
 from ..errors import DeviceError
 from . import remote
+from .cuda.gpu import describe_lowering
 from .kernels.library import choose_kernels
 
 _KINDS = {"MTL": "metal"}
@@ -111,8 +112,14 @@ def _describe(name: str, handle: Any) -> Device:
     # In a forked child, even asking a GPU's driver about its memory can abort.
     if name != "cpu" and not name.startswith("rpc:") and _registry()[0] != os.getpid():
         raise forked_error(name)
-    lowering = choose_kernels().description if name == "cpu" else "stock"
-    return Device(name, _description(handle), *_memory(handle), lowering)
+    return Device(name, _description(handle), *_memory(handle), _lowering(name))
+
+
+def _lowering(name: str) -> str:
+    kind, _, index = name.partition(":")
+    if kind == "cpu":
+        return choose_kernels().description
+    return describe_lowering(int(index)) if kind == "cuda" else "stock"
 
 
 def _description(handle: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import ggml
 import numpy as np
@@ -21,6 +21,21 @@ DTYPES: dict[str, tuple[int, type[np.generic]]] = {
     "f16": (ggml.GGML_TYPE_F16, np.float16),
     "i32": (ggml.GGML_TYPE_I32, np.int32),
 }
+
+
+_VIEWS = (ggml.GGML_OP_RESHAPE, ggml.GGML_OP_VIEW, ggml.GGML_OP_PERMUTE, ggml.GGML_OP_TRANSPOSE)
+
+
+class Piece(NamedTuple):
+    """An array, and its place in a tensor of four-byte values."""
+
+    value: Value
+    array: NDArray[Any]
+    offset: int = 0
+
+
+def is_view(value: Value) -> bool:
+    return value.contents.op in _VIEWS
 
 
 def extents(shape: Sequence[int]) -> tuple[int, ...]:
@@ -61,23 +76,37 @@ class Context:
         destinations = [last - axes.index(last - axis) for axis in range(len(axes))]
         return self.permute(x, *destinations, *range(len(axes), 4))
 
+    def custom(
+        self, shape: Shape, dtype: str, sources: Sequence[Value], function: Any = 0, data: int = 0
+    ) -> Value:
+        """A node that ggml allocates, and computes on the CPU by calling `function` with `data`."""
+        return self.custom_4d(
+            DTYPES[dtype][0],
+            *extents(shape),
+            (ctypes.POINTER(ggml.ggml_tensor) * len(sources))(*sources),
+            len(sources),
+            ctypes.cast(function, ggml.ggml_custom_op_t),
+            ggml.GGML_N_TASKS_MAX,
+            data,
+        )
+
     def free(self) -> None:
         ggml.ggml_free(self.handle)
 
 
-def upload(value: Value, array: NDArray[Any]) -> None:
-    """Copies an array to the start of a tensor, on whichever device that is."""
+def upload(value: Value, array: NDArray[Any], offset: int = 0) -> None:
+    """Copies an array into a tensor, on whichever device that is."""
     data = np.ascontiguousarray(array)
-    _check_fits(value, data.nbytes)
-    ggml.ggml_backend_tensor_set(value, ctypes.c_void_p(data.ctypes.data), 0, data.nbytes)
+    check_fits(Piece(value, data, offset))
+    ggml.ggml_backend_tensor_set(value, ctypes.c_void_p(data.ctypes.data), 4 * offset, data.nbytes)
 
 
-def download(value: Value, into: NDArray[np.float32], offset: int = 0) -> None:
-    """Fills a contiguous array from a tensor, starting `offset` floats in."""
-    _check_fits(value, 4 * offset + into.nbytes)
+def download(value: Value, into: NDArray[Any], offset: int = 0) -> None:
+    check_fits(Piece(value, into, offset))
     ggml.ggml_backend_tensor_get(value, ctypes.c_void_p(into.ctypes.data), 4 * offset, into.nbytes)
 
 
-def _check_fits(value: Value, size: int) -> None:
-    if size > ggml.ggml_nbytes(value):
-        raise ValueError(f"{size} bytes do not fit a tensor of {ggml.ggml_nbytes(value)}")
+def check_fits(piece: Piece) -> None:
+    size, room = 4 * piece.offset + piece.array.nbytes, ggml.ggml_nbytes(piece.value)
+    if size > room:
+        raise ValueError(f"{size} bytes do not fit a tensor of {room}")

@@ -162,6 +162,11 @@ def with_relative_bias(attended: Tensor, biases: Tensor, gates: Tensor) -> Tenso
     return Tensor(node_of(attended).extended({"biases": node_of(biases), "gates": node_of(gates)}))
 
 
+def with_mild_scores(attended: Tensor) -> Tensor:
+    """The same attention, of a model that stays within budget when a GPU rounds its operands."""
+    return Tensor(node_of(attended).extended(has_mild_scores=True))
+
+
 def derive(function: Callable[..., NDArray[Any]], shape: Shape, *arguments: Hashable) -> Tensor:
     """A weight that NumPy computes once, at load. Weights come first among the arguments."""
     weights = [node_of(value) for value in arguments if isinstance(value, Tensor)]

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import ggml
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 from ..errors import DeviceError
 from .backend import Backend
 from .fusion import fuse
-from .graph import DTYPES, Context, Value, download, upload
+from .graph import DTYPES, Context, Piece, Value, upload
 from .node import Node, in_order
 from .packing import Batch
 from .weights import WeightStore
@@ -30,6 +33,14 @@ class Step(NamedTuple):
     graph_nodes: range
 
 
+class Rows(NamedTuple):
+    """Rows of one of a plan's inputs or outputs."""
+
+    place: int
+    values: NDArray[np.float32]
+    first: int = 0
+
+
 class Plan:
     def __init__(
         self,
@@ -38,51 +49,57 @@ class Plan:
         inputs: Sequence[Node],
         outputs: Sequence[Node],
     ) -> None:
-        self.inputs, self.outputs = inputs, fuse(outputs)
+        self.inputs, fused = inputs, fuse(outputs)
         self.steps: list[Step] = []
         self._backend = backend
         self._batch: Batch | None = None
-        nodes = in_order(self.outputs)
-        tensors = _TENSORS_PER_NODE * (len(nodes) + len(inputs))
-        self._context = Context(tensors, ggml.ggml_graph_overhead_custom(tensors, False))
-        # Plans cannot share an allocator: when one grows, older graphs keep stale addresses.
-        self._allocator = ggml.ggml_gallocr_new(backend.buffer_type)
-        try:
-            self._graph = self._context.new_graph_custom(tensors, False)
-            self._lowering = backend.lowering(weights, self._context)
-            self._lower(nodes, weights)
-            self.size = self._allocate()
-        except BaseException:
-            self.free()
-            raise
+        tensors = _TENSORS_PER_NODE * (len(in_order(fused)) + len(inputs))
+        with ExitStack() as owned:
+            context = Context(tensors, ggml.ggml_graph_overhead_custom(tensors, False))
+            owned.callback(context.free)
+            # Plans cannot share an allocator: when one grows, older graphs keep stale addresses.
+            allocator = ggml.ggml_gallocr_new(backend.buffer_type)
+            owned.callback(ggml.ggml_gallocr_free, allocator)
+            self._lowering = backend.lowering(weights, context)
+            owned.callback(self._lowering.free)
 
-    def run(self, arrays: Sequence[NDArray[np.float32]], batch: Batch) -> None:
-        self._upload(arrays, batch)
-        self._backend.compute(self._graph)
+            self._graph = context.new_graph_custom(tensors, False)
+            self.outputs = self._lowering.prepare(fused)
+            self._lower(in_order(self.outputs), weights)
+            self.size = self._allocate(allocator) + context.size + self._lowering.bind()
+            every_node = range(ggml.ggml_graph_n_nodes(self._graph))
+            self._start = self._lowering.program(self._graph, every_node)
+            self._owned = owned.pop_all()
 
-    def read(self, output: int, into: NDArray[np.float32], first_row: int = 0) -> None:
-        download(self._results[output], into, first_row * self.outputs[output].shape[-1])
+    def run(self, given: Iterable[Rows], batch: Batch, wanted: Iterable[Rows]) -> None:
+        """Fills the arrays of `wanted`, which must be contiguous."""
+        self._upload(given, batch)
+        self._start()
+        self._lowering.read(_pieces(wanted, self._results))
 
-    def profile(self, arrays: Sequence[NDArray[np.float32]], batch: Batch) -> list[float]:
+    def profile(self, given: Iterable[Rows], batch: Batch) -> list[float]:
         """Runs the steps one by one, and returns the seconds that each took."""
-        self._upload(arrays, batch)
-        context = Context(0, ggml.ggml_graph_overhead_custom(_TENSORS_PER_NODE, False))
-        part, seconds = context.new_graph_custom(_TENSORS_PER_NODE, False), []
-        try:
-            for step in self.steps:
-                ggml.ggml_graph_clear(part)
-                for index in step.graph_nodes:
-                    ggml.ggml_graph_add_node(part, ggml.ggml_graph_node(self._graph, index))
-                started = time.perf_counter()
-                self._backend.compute(part)
-                seconds.append(time.perf_counter() - started)
-        finally:
-            context.free()
+        self._upload(given, batch)
+        seconds = []
+        for start in self._step_programs:
+            started = time.perf_counter()
+            start()
+            self._lowering.wait()
+            seconds.append(time.perf_counter() - started)
         return seconds
 
+    def call(self, arrays: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
+        """The whole outputs for whole inputs."""
+        results = [np.empty(node.shape, np.float32) for node in self.outputs]
+        self.run(starmap(Rows, enumerate(arrays)), Batch(), starmap(Rows, enumerate(results)))
+        return results
+
     def free(self) -> None:
-        ggml.ggml_gallocr_free(self._allocator)
-        self._context.free()
+        self._owned.close()
+
+    @cached_property
+    def _step_programs(self) -> list[Callable[[], None]]:
+        return [self._lowering.program(self._graph, step.graph_nodes) for step in self.steps]
 
     def _lower(self, nodes: Sequence[Node], weights: WeightStore) -> None:
         modules: dict[Node, str] = {}
@@ -107,37 +124,38 @@ class Plan:
         self.steps.append(step)
         for index in step.graph_nodes:
             value = ggml.ggml_graph_node(self._graph, index)
-            if not self._backend.supports(value):
+            if not self._lowering.supports(value):
                 raise DeviceError(
                     f"{self._backend.device.name} cannot run {node.op} of shape {node.shape} in "
                     f"{module or 'the module'}: it lacks {ggml.ggml_op_desc(value).decode()}"
                 )
 
-    def _allocate(self) -> int:
-        reserved = ggml.ggml_gallocr_reserve(self._allocator, self._graph)
-        if not reserved or not ggml.ggml_gallocr_alloc_graph(self._allocator, self._graph):
+    def _allocate(self, allocator: Any) -> int:
+        reserved = ggml.ggml_gallocr_reserve(allocator, self._graph)
+        if not reserved or not ggml.ggml_gallocr_alloc_graph(allocator, self._graph):
             raise self._backend.out_of_memory(f"an input of shape {self.inputs[0].shape}")
-        size = ggml.ggml_gallocr_get_buffer_size(self._allocator, 0)
+        size = ggml.ggml_gallocr_get_buffer_size(allocator, 0)
         self._backend.check_headroom(size // 2)
         if self._backend.is_cpu and (buffer := self._results[0].contents.buffer):
             base = ggml.ggml_backend_buffer_get_base(buffer)
             self._backend.prefer_huge_pages(base, ggml.ggml_backend_buffer_get_size(buffer))
-        return int(size) + self._context.size + self._lowering.bind()
+        return int(size)
 
-    def _upload(self, arrays: Sequence[NDArray[np.float32]], batch: Batch) -> None:
+    def _upload(self, given: Iterable[Rows], batch: Batch) -> None:
+        # A value that nothing uses has no memory.
         if batch != self._batch:
             self._batch = None
             for node, value in self._lowering.feeds:
-                dtype = DTYPES[node.attrs["dtype"]][1]
-                _upload_if_used(value, np.asarray(node.attrs["fill"](batch), dtype))
+                if value.contents.buffer:
+                    dtype = DTYPES[node.attrs["dtype"]][1]
+                    upload(value, np.asarray(node.attrs["fill"](batch), dtype))
             self._batch = batch
-        for value, array in zip(self._arguments, arrays, strict=True):
-            _upload_if_used(value, array)
+        pieces = _pieces(given, self._arguments)
+        self._lowering.write(piece for piece in pieces if piece.value.contents.buffer)
 
 
-def _upload_if_used(value: Value, array: NDArray[Any]) -> None:
-    if value.contents.buffer:
-        upload(value, array)
+def _pieces(parts: Iterable[Rows], values: Sequence[Value]) -> list[Piece]:
+    return [Piece(values[place], array, first * array.shape[-1]) for place, array, first in parts]
 
 
 def _module_of(node: Node, weights: WeightStore, known: dict[Node, str]) -> str:

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
-from .backend import Backend, OutOfMemory, Settings
+from ..errors import OutOfMemory
+from .backend import Backend, Settings
 from .devices import forked_error
 from .module import Module
 from .node import Node

@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from itertools import pairwise
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .backend import Settings
 from .clip_runner import Floats
 from .module import Module
 from .node import Node, rewrite
-from .packing import Batch
 from .session import Session
 from .tensor import Tensor, node_of
 
@@ -36,8 +34,4 @@ def run_stepwise(
 def _run_stage(session: Session, start: Node, end: Node, values: Floats) -> Floats:
     given = start if start.op == "input" else Node("input", start.shape)
     outputs = rewrite([end], lambda node, rebuilt: given if node is start else rebuilt)
-    plan = session.plan("stage", lambda: ([given], outputs))
-    plan.run([values], Batch())
-    result = np.empty(end.shape, np.float32)
-    plan.read(0, result)
-    return result
+    return session.plan("stage", lambda: ([given], outputs)).call([values])[0]

@@ -6,7 +6,8 @@ Each method is named after its op, and returns a contiguous tensor of the node's
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import ggml
@@ -14,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import stock_attention
-from .graph import Context, Value
+from .graph import Context, Piece, Value, download, upload
 from .node import Node, Shape, feed
 from .ops import packing_of
 from .packing import Batch, Ints, Packing, Taps
+from .precision import needs_split_operands
 from .weights import WeightStore
 
 if TYPE_CHECKING:
@@ -35,13 +37,24 @@ class StockLowering:
         self.feeds: list[tuple[Node, Value]] = []
         self._values: dict[Node, Value] = {}
         self._shared: dict[Hashable, Value] = {}
+        self._parts: list[Context] = []
+
+    def prepare(self, outputs: Sequence[Node]) -> list[Node]:
+        """The graph to lower, given the fused one."""
+        return list(outputs)
 
     def value(self, node: Node) -> Value:
         if node.is_weight:
             return self.weights.plain(node)
         if node not in self._values:
-            self._values[node] = getattr(self, f"lower_{node.op}")(node)
+            self._values[node] = self.lower(node)
         return self._values[node]
+
+    def lower(self, node: Node) -> Value:
+        return getattr(self, f"lower_{node.op}")(node)
+
+    def supports(self, value: Value) -> bool:
+        return self.backend.supports(value)
 
     def operand(self, node: Node, name: str) -> Value | None:
         return self.value(node.inputs[name]) if name in node.inputs else None
@@ -57,9 +70,47 @@ class StockLowering:
     ) -> Value:
         return self.shared(key, lambda: self.value(feed(fill, shape, dtype)))
 
+    def bounds(self, node: Node) -> Value:
+        """For clips that lie end to end: their count, the start of each, and their end."""
+        packing = packing_of(node)
+
+        def fill(batch: Batch) -> Ints:
+            lengths = packing.lengths(batch)
+            return np.concatenate([[len(lengths), 0], np.cumsum(lengths)])
+
+        return self.shared_feed(("bounds", packing), fill, (packing.max_clips + 2,), "i32")
+
+    def positions(self, node: Node) -> Value:
+        packing = packing_of(node)
+        return self.shared_feed(("positions", packing), packing.positions, (packing.rows,), "i32")
+
     def bind(self) -> int:
         """Called once the graph has its memory. Returns the bytes of any more that it takes."""
         return 0
+
+    def program(self, graph: Any, nodes: range) -> Callable[[], None]:
+        """What starts these nodes of the bound graph. `wait` and `read` await their end."""
+        if len(nodes) < ggml.ggml_graph_n_nodes(graph):
+            self._parts.append(Context(0, ggml.ggml_graph_overhead_custom(len(nodes), False)))
+            whole, graph = graph, self._parts[-1].new_graph_custom(len(nodes), False)
+            for index in nodes:
+                ggml.ggml_graph_add_node(graph, ggml.ggml_graph_node(whole, index))
+        return partial(self.backend.compute, graph)
+
+    def wait(self) -> None:
+        pass
+
+    def write(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            upload(*piece)
+
+    def read(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            download(*piece)
+
+    def free(self) -> None:
+        while self._parts:
+            self._parts.pop().free()
 
     def lower_input(self, node: Node) -> Value:
         value = self.g.leaf(node.shape)
@@ -125,12 +176,12 @@ class StockLowering:
 
     def lower_matmul(self, node: Node) -> Value:
         columns = self.g.cont(self.g.transpose(self.operand(node, "b")))
-        return self.product(columns, self.operand(node, "a"))
+        return self.product(node, columns, self.operand(node, "a"))
 
     def lower_linear(self, node: Node) -> Value:
         rows = (math.prod(node.shape[:-1]), node.inputs["x"].shape[-1])
         x = self.g.reshape(self._normalised_input(node), rows)
-        return self._finish_product(node, self.product(self._matrix(node), x))
+        return self._finish_product(node, self.product(node, self._matrix(node), x))
 
     def lower_conv1d(self, node: Node) -> Value:
         """Gathers each output's taps into one row. ggml's own conv_1d is wrong for batches."""
@@ -149,7 +200,7 @@ class StockLowering:
             inside = feed(lambda batch: _tap_rows(taps, source, target, batch)[1], shape)
             x = g.mul(g.reshape(x, (groups, *shape[:2], channels)), self.value(inside))
         matrix = g.reshape(self._matrix(node), (groups, node.shape[-1] // groups, depth))
-        product = self.product(matrix, g.reshape(x, (groups, target.rows, depth)))
+        product = self.product(node, matrix, g.reshape(x, (groups, target.rows, depth)))
         if groups > 1:
             product = g.cont(g.transposed(product, (1, 0, 2)))
         return self._finish_product(node, product)
@@ -184,14 +235,21 @@ class StockLowering:
         table = self.g.reshape(x, (ggml.ggml_nelements(x) // width, width))
         return self.g.get_rows(table, self.value(rows))
 
+    def splits_products(self, node: Node) -> bool:
+        return self.backend.rounds_operands and needs_split_operands(node, self.backend.precision)
+
+    def operand_dtype(self, node: Node) -> str:
+        # The CPU stays in float32: with f16 weights it rounds activations too, for no gain.
+        return "f16" if self.backend.rounds_operands and not self.splits_products(node) else "f32"
+
     def _matrix(self, node: Node) -> Value:
         weight = node.inputs["weight"]
         if weight.is_weight:
-            return self.weights.plain(weight, self.backend.product_dtype)
+            return self.weights.plain(weight, self.operand_dtype(node))
         return self.value(weight)
 
-    def product(self, matrix: Value, rows: Value) -> Value:
-        if not self.backend.splits_products:
+    def product(self, node: Node, matrix: Value, rows: Value) -> Value:
+        if not self.splits_products(node):
             return self._device_product(matrix, rows)
         # Three products of parts that the device's rounding leaves alone keep 22 bits, not 11.
         (matrix_high, matrix_low), (high, low) = self._split(matrix), self._split(rows)

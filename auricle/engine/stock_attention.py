@@ -21,24 +21,22 @@ def lower(lowering: StockLowering, node: Node) -> Value:
     g, backend, scale = lowering.g, lowering.backend, node.attrs["scale"]
     q, k, v = (_heads(lowering, node, name) for name in "qkv")
     # The fused op takes its mask in f16, which is exact only for 0 and -inf.
-    is_plain = not node.inputs.keys() & {"mask", "biases"}
+    is_plain = not node.inputs.keys() & {"mask", "biases"} and not lowering.splits_products(node)
     if is_plain and backend.fuses_attention(node.attrs["head_width"], node.shape[1]):
-        pair = (
-            g.cast(x, ggml.GGML_TYPE_F16) if backend.product_dtype == "f16" else x for x in (k, v)
-        )
+        pair = (g.cast(x, ggml.GGML_TYPE_F16) if backend.rounds_operands else x for x in (k, v))
         fused = g.flash_attn_ext(q, *pair, _visibility(lowering, node, "f16"), scale, 0.0, 0.0)
         ggml.ggml_flash_attn_ext_set_prec(fused, ggml.GGML_PREC_F32)
         if backend.supports(fused):
             return g.reshape(fused, node.shape)
 
-    scores = g.scale(lowering.product(g.cont(k), g.cont(q)), scale)
+    scores = g.scale(lowering.product(node, g.cont(k), g.cont(q)), scale)
     if bias := _relative_bias(lowering, node):
         scores = g.add(scores, bias)
     if mask := lowering.operand(node, "mask"):
         # A query with every key at -inf would give NaN, and the next layer would spread it.
         scores = g.clamp(g.add(scores, mask), -1e30, 1e30)
     weights = g.soft_max_ext(scores, _visibility(lowering, node, "f32"), 1.0, 0.0)
-    mixed = lowering.product(g.cont(g.transpose(v)), weights)
+    mixed = lowering.product(node, g.cont(g.transpose(v)), weights)
     return g.reshape(g.cont(g.transposed(mixed, (0, 2, 1, 3))), node.shape)
 
 

@@ -75,6 +75,13 @@ class WeightStore:
 
         return self.stored((weight.weight_key, dtype), weight.shape, dtype, fill)
 
+    def arranged(self, key: Hashable, arrange: Callable[[], NDArray[Any]], dtype: str) -> Value:
+        """A form whose shape is known only once it is made."""
+        if key not in self._stored:
+            array = arrange()
+            self.stored(key, array.shape, dtype, lambda value: upload(value, array))
+        return self._stored[key]
+
     def stored(
         self, key: Hashable, shape: Shape, dtype: str, fill: Callable[[Value], None]
     ) -> Value:

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from ..audio import SAMPLE_RATE
 from ..audio.log_mel import FFT_BINS, LogMel
 from ..engine import Parameter, Tensor, gelu
-from ..engine.ops import positions_for
-from ..modules import Conv1d, LayerNorm, TransformerLayer
+from ..engine.ops import positions_for, with_mild_scores
+from ..modules import Attention, Conv1d, LayerNorm, TransformerLayer
 from .base import Config, Floats, FrontEnd, Padding, SpeechModel, stored_as
 
 
@@ -25,6 +25,11 @@ class WhisperConfig(Config):
         super().__post_init__()
         if self.mels > FFT_BINS:
             raise ValueError(f"{self.mels} mels are more than the spectrum's {FFT_BINS} bins")
+
+
+class WhisperAttention(Attention):
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        return with_mild_scores(super()._attend(q, k, v, mask))
 
 
 class Whisper(SpeechModel):
@@ -44,7 +49,11 @@ class Whisper(SpeechModel):
         self.positions = Parameter(config.context, config.dim)
         self.blocks = [
             TransformerLayer(
-                config.dim, config.heads, config.hidden_dim, key_bias=False, eps=config.eps
+                config.dim,
+                config.heads,
+                config.hidden_dim,
+                eps=config.eps,
+                attention=WhisperAttention(config.dim, config.heads, key_bias=False),
             )
             for _ in range(config.layers)
         ]

@@ -57,10 +57,11 @@ class Attention(Module):
         q, k, v = self.query(x), self.key(x), self.value(x)
         if self.rotary:
             q, k = self.rotary(q, self.heads), self.rotary(k, self.key_heads)
-        return self.output(
-            ops.attention(
-                q, k, v, heads=self.heads, scale=self.scale, mask=mask, causal=self.causal
-            )
+        return self.output(self._attend(q, k, v, mask))
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        return ops.attention(
+            q, k, v, heads=self.heads, scale=self.scale, mask=mask, causal=self.causal
         )
 
 

@@ -13,6 +13,7 @@ from ..audio import SAMPLE_RATE
 from ..audio.recording import Floats
 from ..audio.samples import model_samples
 from ..audio.sources import open_audio
+from ..models.base import SpeechModel
 from ..models.whisper import Whisper, WhisperConfig
 from ..weights_tools.cache import open_model
 from ..weights_tools.model_file import ModelFile
@@ -28,11 +29,10 @@ LARGE_CONFIG = WhisperConfig(dim=1280, layers=32, heads=20, hidden_dim=5120, mel
 def open_workload(model: str, revision: str | None = None) -> ModelFile:
     if model != LARGE_SHAPE:
         return open_model(Source.parse(model, revision))
-    return random_whisper(LARGE_CONFIG)
+    return with_random_weights(Whisper(LARGE_CONFIG))
 
 
-def random_whisper(config: WhisperConfig) -> ModelFile:
-    model = Whisper(config)
+def with_random_weights(model: SpeechModel) -> ModelFile:
     tensors = {
         name: StoredTensor(parameter.shape, partial(_random_weight, name, parameter.shape, seed))
         for seed, (name, parameter) in enumerate(model.parameters().items())
@@ -59,5 +59,6 @@ def _random_weight(name: str, shape: Sequence[int], seed: int) -> Floats:
     if name == "mel_filters":
         # A few bins to each band, as in the real ones.
         return np.triu(np.tri(shape[0], shape[1], 4, np.float32)) / np.float32(50)
-    values = np.random.default_rng(seed).random(shape, np.float32) - np.float32(0.5)
-    return values * np.float32(0.07) + np.float32(name.endswith("norm.weight"))
+    # As in most published checkpoints, f16 holds them exactly.
+    steps = np.random.default_rng(seed).integers(-1150, 1151, shape, np.int16)
+    return np.asarray(steps * np.float32(2**-15) + name.endswith("norm.weight"), np.float32)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
-from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cause_of, partial_file, replacing
+from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cache_folder, cause_of, partial_file, replacing
 from .gguf_reader import is_gguf
 from .model_file import FORMAT_VERSION, ModelFile, read_gguf
 from .source import Source
@@ -24,14 +24,6 @@ from .stored import MappedFile
 _CHECKPOINT_NAMES = re.compile(r"(\w+_)?config\.json|(model|pytorch_model|adapter_model)\..*")
 # The folder may be shared with files that are not the cache's.
 _ENTRY_PATTERN = f"*-{'[0-9a-f]' * 16}.json"
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("AURICLE_CACHE"):
-        return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_cache_path("auricle", appauthor=False)
 
 
 def open_model(source: Source) -> ModelFile:

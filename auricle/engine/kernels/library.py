@@ -47,8 +47,12 @@ class Choice(NamedTuple):
     description: str
 
 
+def wanted_kernels() -> str:
+    return os.environ.get(ENVIRONMENT_VARIABLE, "").strip().lower() or "auto"
+
+
 def choose_kernels() -> Choice:
-    return _choose(os.environ.get(ENVIRONMENT_VARIABLE, "").strip().lower() or "auto", _FOLDER)
+    return _choose(wanted_kernels(), _FOLDER)
 
 
 def runnable_instruction_sets(folder: Path = _FOLDER) -> list[str]:

@@ -6,13 +6,12 @@ import ctypes
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ggml
 import numpy as np
 
-from ..graph import Context, Value, extents
+from ..graph import Context, Value
 from ..node import Node, Shape, derived
 from ..ops import packing_of
-from ..packing import Batch, Ints, Taps
+from ..packing import Taps
 from ..stock import StockLowering
 from ..weights import WeightStore
 from .arguments import (
@@ -127,13 +126,9 @@ class TunedLowering(StockLowering):
         if biases := node.inputs.get("biases"):
             args.reach = biases.shape[1] // 2 + LEVEL_BIASES
             levelled = derived(_with_level_ends, (args.heads, 2 * args.reach + 1), [biases])
-            queries = packing_of(node)
             pointers["biases"] = _Pointer(self.value(levelled))
             pointers["gates"] = _Pointer(self.operand(node, "gates"))
-            positions = self.shared_feed(
-                ("positions", queries), queries.positions, (queries.rows,), "i32"
-            )
-            pointers["query_positions"] = _Pointer(positions)
+            pointers["query_positions"] = _Pointer(self.positions(node))
         return self._call("attention", node.shape, args, pointers, "output")
 
     def _product(self, node: Node) -> Value:
@@ -170,15 +165,7 @@ class TunedLowering(StockLowering):
         return self.weights.stored(key, (groups, words), "i32", fill)
 
     def _bounds(self, node: Node) -> _Pointer:
-        packing = packing_of(node)
-
-        def fill(batch: Batch) -> Ints:
-            lengths = packing.lengths(batch)
-            return np.concatenate([[len(lengths), 0], np.cumsum(lengths)])
-
-        return _Pointer(
-            self.shared_feed(("bounds", packing), fill, (packing.max_clips + 2,), "i32")
-        )
+        return _Pointer(self.bounds(node))
 
     def _finishing_call(
         self, kernel: str, node: Node, args: Any, pointers: dict[str, _Pointer]
@@ -200,15 +187,8 @@ class TunedLowering(StockLowering):
         self, kernel: str, shape: Shape, args: Any, pointers: dict[str, _Pointer], output: str
     ) -> Value:
         sources = [pointer.value for pointer in pointers.values() if pointer.value]
-        result = self.g.custom_4d(
-            ggml.GGML_TYPE_F32,
-            *extents(shape),
-            (ctypes.POINTER(ggml.ggml_tensor) * len(sources))(*sources),
-            len(sources),
-            ctypes.cast(self._kernels.address(kernel), ggml.ggml_custom_op_t),
-            ggml.GGML_N_TASKS_MAX,
-            ctypes.addressof(args),
-        )
+        function = self._kernels.address(kernel)
+        result = self.g.custom(shape, "f32", sources, function, ctypes.addressof(args))
         self._calls.append((args, {**pointers, output: _Pointer(result)}))
         return result
 

@@ -1,0 +1,150 @@
+"""The few calls of NVIDIA's driver that the kernels need, in the context that ggml also uses."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import Structure, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+from ...errors import DeviceError, OutOfMemory
+from .arguments import TENSOR_MAP_BYTES
+from .compiler import nvidia_library
+from .kernels import Kernel, Launch
+
+# From cuda.h.
+_OUT_OF_MEMORY = 2
+_ATTRIBUTES = {"processors": 16, "major": 75, "minor": 76, "shared_bytes": 97}
+_MAX_DYNAMIC_SHARED_BYTES = 8
+_NON_BLOCKING = 1
+_FLOAT16, _SWIZZLE_128, _L2_PROMOTION_256 = 6, 3, 3
+_PROGRAMMATIC_EDGE = (c_ubyte * 8)(1, 0, 1)
+_TENSOR_MAP_ALIGNMENT = 128
+
+
+class _KernelNode(Structure):
+    _fields_ = (
+        ("function", c_void_p),
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("arguments", ctypes.POINTER(c_void_p)),
+        ("unused", c_void_p * 3),
+    )
+
+
+def version() -> tuple[int, int]:
+    """The newest CUDA that the driver runs."""
+    number = c_int()
+    _call("DriverGetVersion", byref(number))
+    return number.value // 1000, number.value % 1000 // 10
+
+
+def attributes(index: int) -> dict[str, int]:
+    """Asking does not start a context, which would take memory on the GPU."""
+    found, value = {}, c_int()
+    for name, attribute in _ATTRIBUTES.items():
+        _call("DeviceGetAttribute", byref(value), attribute, _device(index))
+        found[name] = value.value
+    return found
+
+
+class Driver:
+    """One GPU's primary context. Any thread may call any method."""
+
+    def __init__(self, index: int) -> None:
+        self._context = c_void_p()
+        _call("DevicePrimaryCtxRetain", byref(self._context), _device(index))
+
+    def call(self, function: str, *arguments: Any) -> None:
+        with self._current():
+            _call(function, *arguments)
+
+    def create(self, function: str, *arguments: Any) -> c_void_p:
+        """Calls a function that gives a handle through its first argument."""
+        handle = c_void_p()
+        self.call(function, byref(handle), *arguments)
+        return handle
+
+    def release(self, function: str, handle: c_void_p) -> None:
+        """After a fault every call fails, and that must not stop the tidying up."""
+        with self._current():
+            _library()[f"cu{function}"](handle)
+
+    def new_stream(self) -> c_void_p:
+        return self.create("StreamCreate", _NON_BLOCKING)
+
+    def load(self, kernel: Kernel, code: bytes) -> c_void_p:
+        module = self.create("ModuleLoadData", code)
+        function = self.create("ModuleGetFunction", module, f"auricle_{kernel.name}".encode())
+        self.call("FuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, kernel.shared_bytes)
+        return function
+
+    def tensor_map(
+        self, address: int, sizes: Sequence[int], strides: Sequence[int], box: Sequence[int]
+    ) -> bytes:
+        """Describes f16 values to the copy engine. Innermost axis first; strides in bytes."""
+        space = ctypes.create_string_buffer(TENSOR_MAP_BYTES + _TENSOR_MAP_ALIGNMENT)
+        start = ctypes.addressof(space) + -ctypes.addressof(space) % _TENSOR_MAP_ALIGNMENT
+        self.call(
+            "TensorMapEncodeTiled",
+            *(c_void_p(start), _FLOAT16, len(sizes), c_void_p(address)),
+            *(_array(c_uint64, sizes), _array(c_uint64, strides)),
+            *(_array(c_uint, box), _array(c_uint, [1] * len(sizes))),
+            *(0, _SWIZZLE_128, _L2_PROMOTION_256, 0),
+        )
+        return ctypes.string_at(start, TENSOR_MAP_BYTES)
+
+    def chain(self, launches: Sequence[tuple[c_void_p, Launch]], overlaps: bool) -> c_void_p:
+        """A CUDA graph of these functions in order. With `overlaps`, each starts early."""
+        graph = self.create("GraphCreate", 0)
+        try:
+            nodes = [self._add_kernel(graph, *launch) for launch in launches]
+            edge = _PROGRAMMATIC_EDGE if overlaps else None
+            for pair in pairwise(nodes):
+                self.call("GraphAddDependencies_v2", graph, *map(byref, pair), edge, c_size_t(1))
+            return self.create("GraphInstantiateWithFlags", graph, c_uint64(0))
+        finally:
+            self.release("GraphDestroy", graph)
+
+    def _add_kernel(self, graph: c_void_p, function: c_void_p, launch: Launch) -> c_void_p:
+        kernel, arguments = launch.kernel, _array(c_void_p, [ctypes.addressof(launch.arguments)])
+        sizes = (launch.blocks, 1, 1), (kernel.threads, 1, 1), kernel.shared_bytes
+        node = _KernelNode(function, *sizes, arguments)
+        return self.create("GraphAddKernelNode_v2", graph, None, c_size_t(0), byref(node))
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        # The thread may be the user's, with another GPU of theirs current.
+        _call("CtxPushCurrent_v2", self._context)
+        try:
+            yield
+        finally:
+            _library().cuCtxPopCurrent_v2(byref(c_void_p()))
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return nvidia_library("cuda")
+
+
+def _device(index: int) -> c_int:
+    device = c_int()
+    _call("Init", 0)
+    _call("DeviceGet", byref(device), index)
+    return device
+
+
+def _call(function: str, *arguments: Any) -> None:
+    if status := getattr(_library(), f"cu{function}")(*arguments):
+        cause = c_char_p(b"unknown error")
+        _library().cuGetErrorString(status, byref(cause))
+        kind = OutOfMemory if status == _OUT_OF_MEMORY else DeviceError
+        raise kind(f"CUDA failed in cu{function}: {(cause.value or b'unknown error').decode()}")
+
+
+def _array(kind: Any, values: Sequence[int]) -> Any:
+    return (kind * len(values))(*values)

@@ -1,0 +1,135 @@
+"""A GPU that the tuned kernels run on, and the choice of whether they can."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_void_p
+from functools import cache
+from typing import NamedTuple
+
+from ...errors import AuricleWarning
+from ..kernels.library import ENVIRONMENT_VARIABLE, wanted_kernels
+from . import compiler, driver
+from .driver import Driver
+from .kernels import Chip, Kernel, Launch
+from .transfers import Copy, Transfers
+
+_OLDEST_CAPABILITY = 80
+_HOPPER = 90
+_OLDEST_CUDA = (12, 3)
+# What compute capabilities 8.6, 8.9 and 12.0 give a block.
+_LEAST_SHARED_BYTES = 99 << 10
+
+
+class Target(NamedTuple):
+    """A GPU, and what to compile for it."""
+
+    gpu_index: int
+    architecture: str
+    chip: Chip
+
+
+def open_gpu(device: str, lowering: str, threads: int) -> Gpu | None:
+    """None where the stock lowering is to run."""
+    kind, _, index = device.partition(":")
+    if kind != "cuda" or lowering not in ("best", "portable") or wanted_kernels() == "stock":
+        return None
+    try:
+        return Gpu(_find_target(int(index), lowering == "portable"), threads)
+    except OSError as reason:
+        warnings.warn(f"using ggml's slower stock ops: {reason}", AuricleWarning, stacklevel=2)
+        return None
+
+
+def describe_lowering(index: int) -> str:
+    if wanted_kernels() == "stock":
+        return f"stock (set by {ENVIRONMENT_VARIABLE})"
+    try:
+        return f"tuned ({_find_target(index, False).architecture})"
+    except OSError as reason:
+        return f"stock ({reason})"
+
+
+@cache
+def _find_target(index: int, portable: bool) -> Target:
+    """Raises OSError, with the reason, if the kernels cannot run on this GPU.
+
+    `portable` declines whatever some supported GPU lacks.
+    """
+    found = driver.attributes(index)
+    capability = 10 * found["major"] + found["minor"]
+    if capability < _OLDEST_CAPABILITY:
+        raise OSError(f"compute capability {capability / 10} is below {_OLDEST_CAPABILITY / 10}")
+    for name, version in (("the driver", driver.version()), ("NVRTC", compiler.version())):
+        if version < _OLDEST_CUDA:
+            raise OSError(
+                f"{name} is for CUDA {_dotted(version)}, not {_dotted(_OLDEST_CUDA)} or later"
+            )
+    if compiler.version()[0] > driver.version()[0]:
+        raise OSError(f"NVRTC {_dotted(compiler.version())} is too new for the driver")
+    if capability not in compiler.capabilities():
+        raise OSError(f"NVRTC {_dotted(compiler.version())} is too old for this GPU")
+    if capability == _HOPPER and not portable:
+        return Target(index, "sm_90a", Chip("hopper", found["processors"], found["shared_bytes"]))
+    shared_bytes = _LEAST_SHARED_BYTES if portable else found["shared_bytes"]
+    return Target(index, f"sm_{capability}", Chip("ampere", found["processors"], shared_bytes))
+
+
+class Gpu:
+    """Chains of kernels run in the order of their starting, while the host goes on."""
+
+    def __init__(self, target: Target, threads: int) -> None:
+        self.chip = target.chip
+        self._target, self._threads = target, threads
+        self._driver = _driver(target.gpu_index)
+        self._stream = self._driver.new_stream()
+        self._transfers = Transfers(self._driver, threads)
+
+    def tensor_map(
+        self, address: int, sizes: Sequence[int], strides: Sequence[int], box: Sequence[int]
+    ) -> bytes:
+        return self._driver.tensor_map(address, sizes, strides, box)
+
+    def prepare(self, kernels: Iterable[Kernel]) -> None:
+        """Compiles these side by side."""
+        with ThreadPoolExecutor(self._threads) as pool:
+            list(pool.map(lambda kernel: _function(self._target, kernel), set(kernels)))
+
+    def chain(self, launches: Sequence[Launch]) -> c_void_p:
+        loaded = [(_function(self._target, launch.kernel), launch) for launch in launches]
+        return self._driver.chain(loaded, overlaps=self.chip.isa == "hopper")
+
+    def start(self, chain: c_void_p) -> None:
+        self._driver.call("GraphLaunch", chain, self._stream)
+
+    def discard(self, chain: c_void_p) -> None:
+        self._driver.release("GraphExecDestroy", chain)
+
+    def wait(self) -> None:
+        self._driver.call("StreamSynchronize", self._stream)
+
+    def upload(self, copies: Iterable[Copy]) -> None:
+        self._transfers.upload(copies)
+
+    def download(self, copies: Iterable[Copy]) -> None:
+        self._transfers.download(copies, self.wait)
+
+    def free(self) -> None:
+        self._transfers.free()
+        self._driver.release("StreamDestroy_v2", self._stream)
+
+
+_driver = cache(Driver)
+
+
+@cache
+def _function(target: Target, kernel: Kernel) -> c_void_p:
+    source = kernel.source(f"isa_{target.chip.isa}.cuh")
+    code = compiler.machine_code(source, target.architecture)
+    return _driver(target.gpu_index).load(kernel, code)
+
+
+def _dotted(version: tuple[int, int]) -> str:
+    return "{}.{}".format(*version)

@@ -1,0 +1,343 @@
+"""Lowers the coarse ops to the CUDA kernels.
+
+Each launch is a custom node of the ggml graph, so that ggml plans its memory. ggml never runs those
+nodes: each series of them becomes one CUDA graph, and ggml runs the stock nodes in between.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Iterable, Sequence
+from ctypes import c_void_p
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ggml
+import numpy as np
+
+from ..graph import Context, Piece, Value, check_fits, is_view
+from ..node import Node, Shape, derived
+from ..ops import packing_of
+from ..packing import Batch, Ints, Packing, Taps
+from ..precision import needs_split_operands
+from ..stock import StockLowering
+from ..weights import WeightStore
+from . import kernels
+from .arguments import Matrix, Output
+from .gpu import Gpu
+from .kernels import DEPTH, GRANULE, MOMENTS_PIECE, ROW_AXIS, STRIP, TILE, WARP, Kernel, Launch
+from .operands import round_operands
+from .transfers import Copy
+from .weights import matrix_parts, padded, padded_bias
+
+if TYPE_CHECKING:
+    from ..backend import Backend
+
+_ROW_MAPS = ("round", "gelu", "take_rows", "time_norm")
+
+
+class _Floats(NamedTuple):
+    """An address, known only once the graph is allocated: a tensor's, plus so many floats."""
+
+    value: Value
+    offset: int = 0
+
+
+class _Halves(NamedTuple):
+    """Columns of a tensor of shape (parts, rows, stride), which a kernel fetches in tiles."""
+
+    value: Value
+    first_column: int
+    groups: int
+    width: int
+    tile_rows: int
+
+
+class _Call(NamedTuple):
+    kernel: Kernel
+    blocks: int
+    arguments: dict[str, Any]
+    result: Value
+
+
+class CudaLowering(StockLowering):
+    """Whatever it does not override, or declines, takes the stock lowering."""
+
+    def __init__(self, backend: Backend, weights: WeightStore, context: Context, gpu: Gpu) -> None:
+        super().__init__(backend, weights, context)
+        self._gpu = gpu
+        self._calls: dict[int, _Call] = {}
+        self._chains: list[c_void_p] = []
+
+    def prepare(self, outputs: Sequence[Node]) -> list[Node]:
+        return round_operands(outputs, self.backend.precision, self._is_tuned)
+
+    def supports(self, value: Value) -> bool:
+        return _identity(value) in self._calls or super().supports(value)
+
+    def program(self, graph: Any, nodes: range) -> Callable[[], None]:
+        self._gpu.prepare(call.kernel for call in self._calls.values())
+        values = {index: ggml.ggml_graph_node(graph, index) for index in nodes}
+        calls = {i: self._calls.get(_identity(v)) for i, v in values.items() if not is_view(v)}
+        actions: list[Callable[[], None]] = []
+        for is_stock, grouped in groupby(calls, lambda index: calls[index] is None):
+            series = list(grouped)
+            if is_stock:
+                stock = super().program(graph, range(series[0], series[-1] + 1))
+                actions += [self._gpu.wait, stock]
+            else:
+                launches = [self._launch(call) for index in series if (call := calls[index])]
+                self._chains.append(self._gpu.chain(launches))
+                actions.append(partial(self._gpu.start, self._chains[-1]))
+
+        def run() -> None:
+            for action in actions:
+                action()
+
+        return run
+
+    def wait(self) -> None:
+        self._gpu.wait()
+
+    def write(self, pieces: Iterable[Piece]) -> None:
+        self._gpu.upload(map(_copy, pieces))
+
+    def read(self, pieces: Iterable[Piece]) -> None:
+        self._gpu.download(map(_copy, pieces))
+
+    def free(self) -> None:
+        while self._chains:
+            self._gpu.discard(self._chains.pop())
+        super().free()
+
+    def lower(self, node: Node) -> Value:
+        if not self._is_tuned(node):
+            return super().lower(node)
+        if node.op == "attention":
+            return self._attention(node)
+        if node.op in ("linear", "conv1d"):
+            return self._product(node)
+        if node.op == "add":
+            node = node.extended({"x": node.inputs["a"], "residual": node.inputs["b"]})
+        return self._map_rows(node)
+
+    def _is_tuned(self, node: Node) -> bool:
+        if node.op in ("linear", "conv1d"):
+            weights = [node.inputs[name] for name in ("weight", "bias") if name in node.inputs]
+            return all(weight.is_weight for weight in weights)
+        if node.op == "attention":
+            is_plain = not node.attrs["causal"] and "mask" not in node.inputs
+            return is_plain and self._attention_kernel(node) is not None
+        if node.op == "norm":
+            return node.shape[-1] <= kernels.MAX_NORM_WIDTH
+        if node.op == "add":
+            return node.inputs["a"].shape == node.inputs["b"].shape
+        return node.op in _ROW_MAPS
+
+    def _product(self, node: Node) -> Value:
+        x, taps, groups = (
+            node.inputs["x"],
+            node.attrs.get("taps", Taps()),
+            node.attrs.get("groups", 1),
+        )
+        group_outputs, output_parts = node.shape[-1] // groups, node.attrs.get("parts", 0)
+        run = kernels.product_run(group_outputs, output_parts)
+        matrix = self._weight_parts(
+            node.inputs["weight"], groups, taps.count, run, x.attrs["parts"]
+        )
+        depth, weight_rows, weight_parts, _ = matrix.contents.ne
+        kernel = kernels.product(
+            self._gpu.chip,
+            input_parts=x.attrs["parts"],
+            weight_parts=weight_parts,
+            output_parts=output_parts,
+            group_outputs=group_outputs,
+            convolves=node.op == "conv1d",
+            activation=node.attrs.get("activation", "unchanged"),
+            has_residual="residual" in node.inputs,
+        )
+        bias = node.inputs.get("bias") or derived(np.zeros, node.shape[-1:], [], node.shape[-1])
+        return self._call(
+            kernel,
+            _divide_up(packing_of(node).rows, TILE) * weight_rows // TILE,
+            self._layout(node),
+            input=self._halves(x, groups, STRIP if kernel["PAIRS"] else TILE),
+            weights=_Halves(matrix, 0, 1, depth, TILE),
+            input_bounds=_Floats(self.bounds(x)),
+            output_bounds=_Floats(self.bounds(node)),
+            bias=_Floats(self.value(derived(padded_bias, (weight_rows,), [bias], groups))),
+            **self._operands(node, residual="residual"),
+            groups=groups,
+            group_outputs=group_outputs,
+            taps=taps.count,
+            stride=taps.stride,
+            dilation=taps.dilation,
+            left_padding=taps.left_padding,
+        )
+
+    def _weight_parts(self, weight: Node, groups: int, taps: int, run: int, parts: int) -> Value:
+        def arrange() -> Any:
+            return matrix_parts(self.weights.read(weight), groups, taps, run, parts)
+
+        return self.weights.arranged((weight.weight_key, groups, taps, run, parts), arrange, "f16")
+
+    def _attention_kernel(self, node: Node) -> Kernel | None:
+        return kernels.attention(
+            self._gpu.chip,
+            parts=2 if needs_split_operands(node, self.backend.precision) else 1,
+            output_parts=node.attrs.get("parts", 0),
+            head_width=node.attrs["head_width"],
+            has_biases="biases" in node.inputs,
+        )
+
+    def _attention(self, node: Node) -> Value:
+        q, k, v = (node.inputs[name] for name in "qkv")
+        kernel, head_width = self._attention_kernel(node), node.attrs["head_width"]
+        assert kernel
+        heads, key_heads = q.shape[-1] // head_width, k.shape[-1] // head_width
+        queries, keys, size = packing_of(node), packing_of(k), kernel["CREWS"] * STRIP
+        most = queries.rows // size + queries.max_clips
+        fill = partial(_query_blocks, queries, keys, size)
+        blocks = self.shared_feed(("blocks", queries, keys, size), fill, (1 + most, 4), "i32")
+        relative: dict[str, Any] = {}
+        if biases := node.inputs.get("biases"):
+            relative |= self._operands(node, gates="gates", biases="biases")
+            relative["query_positions"] = _Floats(self.positions(node))
+            relative["reach"] = biases.shape[1] // 2
+        return self._call(
+            kernel,
+            most * heads,
+            self._layout(node),
+            queries=self._halves(q, heads, size),
+            keys=self._halves(k, key_heads, TILE),
+            values=self._halves(v, key_heads, TILE),
+            blocks=_Floats(blocks),
+            **relative,
+            heads=heads,
+            key_heads=key_heads,
+            head_width=head_width,
+            scale=node.attrs["scale"],
+        )
+
+    def _map_rows(self, node: Node) -> Value:
+        (x, stride, offset), width = self.columns(node.inputs["x"]), node.shape[-1]
+        group_width = node.attrs.get("group_width", width)
+        kernel = kernels.rows(
+            norm="time_norm" if node.op == "time_norm" else node.attrs.get("norm", "no_norm"),
+            activation=node.attrs.get("activation", "unchanged"),
+            width=width,
+            group_width=group_width,
+            stride=stride,
+            output_parts=node.attrs.get("parts", 0),
+        )
+        return self._call(
+            kernel,
+            _divide_up(packing_of(node).rows * kernel["LANES"], kernel.threads),
+            self._layout(node),
+            bounds=_Floats(self.bounds(node)),
+            input=_Floats(x, offset),
+            **self._operands(node, source_rows="rows", residual="residual"),
+            **self._operands(node, norm_weight="norm_weight", norm_bias="norm_bias"),
+            moments=_Floats(self._moments(node)) if node.op == "time_norm" else None,
+            input_stride=stride,
+            width=width,
+            group_width=group_width,
+            padded_width=padded(group_width, GRANULE),
+            epsilon=node.attrs.get("eps", 0.0),
+        )
+
+    def _moments(self, node: Node) -> Value:
+        packing, width = packing_of(node), node.shape[-1]
+        pieces, clips = packing.rows // MOMENTS_PIECE + packing.max_clips, packing.max_clips
+        shared = {
+            "bounds": _Floats(self.bounds(node)),
+            "width": width,
+            "epsilon": node.attrs["eps"],
+        }
+        summing, merging = (kernels.time_moments(merges=merges) for merges in (False, True))
+        x = _Floats(self.operand(node, "x"))
+        x = _Floats(self._call(summing, pieces, ((pieces, 2, width), "f32"), input=x, **shared))
+        blocks = _divide_up(clips * width * WARP, merging.threads)
+        return self._call(merging, blocks, ((clips, 2, width), "f32"), input=x, **shared)
+
+    def _operands(self, node: Node, **inputs: str) -> dict[str, _Floats]:
+        """For each argument, the node's input of that name, if it has one."""
+        found = {argument: self.operand(node, name) for argument, name in inputs.items()}
+        return {argument: _Floats(value) for argument, value in found.items() if value}
+
+    def _halves(self, node: Node, groups: int, tile_rows: int) -> _Halves:
+        width = padded(node.shape[-1] // groups, GRANULE)
+        if node.op == "slice":
+            first = node.attrs["picked"].start
+            return _Halves(self.operand(node, "x"), first, groups, width, tile_rows)
+        return _Halves(self.value(node), 0, groups, width, tile_rows)
+
+    def _layout(self, node: Node) -> tuple[Shape, str]:
+        if "parts" not in node.attrs:
+            return node.shape, "f32"
+        group_width = node.attrs["group_width"]
+        stride = node.shape[-1] // group_width * padded(group_width, GRANULE)
+        return (node.attrs["parts"], math.prod(node.shape[:-1]), stride), "f16"
+
+    def _call(
+        self, kernel: Kernel, useful_blocks: int, layout: tuple[Shape, str], /, **arguments: Any
+    ) -> Value:
+        sources = [a.value for a in arguments.values() if isinstance(a, _Floats | _Halves)]
+        result = self.g.custom(*layout, sources)
+        blocks = kernels.blocks(self._gpu.chip, kernel, useful_blocks)
+        self._calls[_identity(result)] = _Call(kernel, blocks, arguments, result)
+        return result
+
+    def _launch(self, call: _Call) -> Launch:
+        def resolved(argument: Any) -> Any:
+            if isinstance(argument, _Floats):
+                return argument.value.contents.data + 4 * argument.offset
+            return self._matrix_of(argument) if isinstance(argument, _Halves) else argument
+
+        arguments = call.kernel.arguments(**{n: resolved(a) for n, a in call.arguments.items()})
+        stride, rows, *_ = call.result.contents.ne
+        arguments.output = Output(call.result.contents.data, rows * stride)
+        return Launch(call.kernel, call.blocks, arguments)
+
+    def _matrix_of(self, halves: _Halves) -> Matrix:
+        stride, rows, parts, _ = halves.value.contents.ne
+        address = halves.value.contents.data + 2 * halves.first_column
+        matrix = Matrix(values=address, stride=stride, width=halves.width, part_rows=rows)
+        if self._gpu.chip.has_copy_engine:
+            # src/pipeline.cuh says why there are two axes of rows.
+            matrix.tensor_map[:] = self._gpu.tensor_map(
+                address - 2 * stride * ROW_AXIS,
+                sizes=(halves.width, halves.groups, ROW_AXIS, parts * rows + 1),
+                strides=(2 * halves.width, 2 * stride, 2 * stride),
+                box=(DEPTH, 1, halves.tile_rows, 1),
+            )
+        return matrix
+
+
+def _query_blocks(queries: Packing, keys: Packing, size: int, batch: Batch) -> Ints:
+    """Their count, then for each: its first query, its queries, its first key and its keys."""
+    lengths = queries.lengths(batch)
+    counts = -(-lengths // size)
+    clip = np.repeat(np.arange(len(counts)), counts)
+    before = size * (np.arange(len(clip)) - (np.cumsum(counts) - counts)[clip])
+    first, count = queries.starts(batch)[clip] + before, np.minimum(lengths[clip] - before, size)
+    blocks = np.stack([first, count, keys.starts(batch)[clip], keys.lengths(batch)[clip]], 1)
+    # The longest tasks go first, so that the last to end are short.
+    return np.concatenate(
+        [[[len(clip), 0, 0, 0]], blocks[np.argsort(-blocks[:, 3], kind="stable")]]
+    )
+
+
+def _copy(piece: Piece) -> Copy:
+    check_fits(piece)
+    return Copy(piece.value.contents.data + 4 * piece.offset, piece.array)
+
+
+def _identity(value: Value) -> int:
+    return ctypes.addressof(value.contents)
+
+
+def _divide_up(size: int, step: int) -> int:
+    return -(-size // step)

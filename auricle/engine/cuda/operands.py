@@ -1,0 +1,89 @@
+"""Makes the rounding of each product's operands an op, and has their producers do it if they can.
+
+A node with the attribute `parts` holds f16 values: one part, or a high and a low one. Its rows are
+in groups of `group_width`, each padded to whole granules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+from ..node import Node, rewrite, use_counts
+from ..precision import Precision, needs_split_operands
+from .kernels import GRANULE
+
+_NORM_INPUTS = ("x", "norm_weight", "norm_bias")
+_NORM_ATTRS = ("norm", "eps")
+
+
+def round_operands(
+    outputs: Sequence[Node], precision: Precision, is_tuned: Callable[[Node], bool]
+) -> list[Node]:
+    return _fold_rounding(_insert_rounding(outputs, precision, is_tuned), is_tuned)
+
+
+def _insert_rounding(
+    outputs: Sequence[Node], precision: Precision, is_tuned: Callable[[Node], bool]
+) -> list[Node]:
+    def rule(node: Node, rebuilt: Node) -> Node:
+        if node.op not in ("linear", "conv1d", "attention") or not is_tuned(node):
+            return rebuilt
+        parts = 2 if needs_split_operands(node, precision) else 1
+        if node.op == "attention":
+            width = node.attrs["head_width"]
+            return rebuilt.extended({n: rounded(rebuilt.inputs[n], parts, width) for n in "qkv"})
+        product, x = _without_norm(rebuilt)
+        width = x.shape[-1] // node.attrs.get("groups", 1)
+        return product.extended({"x": rounded(x, parts, width)})
+
+    @cache
+    def rounded(x: Node, parts: int, group_width: int) -> Node:
+        if group_width % GRANULE == 0:
+            # No padding, so the grouping makes no difference.
+            if group_width != x.shape[-1]:
+                return rounded(x, parts, x.shape[-1])
+            if _is_whole_granules(x):
+                whole = x.inputs["x"]
+                return x.extended({"x": rounded(whole, parts, whole.shape[-1])}, parts=parts)
+        attrs = {"parts": parts, "group_width": group_width}
+        return Node("round", x.shape, {"x": x}, attrs, x.packing)
+
+    return rewrite(outputs, rule)
+
+
+def _without_norm(product: Node) -> tuple[Node, Node]:
+    """A product, and its input. The tensor cores read their operands straight from memory."""
+    x = product.inputs["x"]
+    if "norm" not in product.attrs:
+        return product, x
+    inputs, attrs = dict(product.inputs), dict(product.attrs)
+    norm_inputs = {name: inputs.pop(name) for name in _NORM_INPUTS if name in inputs}
+    norm_attrs = {name: attrs.pop(name) for name in _NORM_ATTRS}
+    norm = Node("norm", x.shape, norm_inputs, norm_attrs, x.packing)
+    return replace(product, inputs={"x": norm, **inputs}, attrs=attrs), norm
+
+
+def _is_whole_granules(node: Node) -> bool:
+    """Whether it picks columns that a kernel can read in place, as Q does of a merged product."""
+    if node.op != "slice" or node.attrs["axis"] != len(node.shape) - 1:
+        return False
+    picked, whole = node.attrs["picked"], node.inputs["x"]
+    is_aligned = picked.start % GRANULE == whole.shape[-1] % GRANULE == 0
+    return picked.step == 1 and is_aligned and whole.op != "slice"
+
+
+def _fold_rounding(outputs: Sequence[Node], is_tuned: Callable[[Node], bool]) -> list[Node]:
+    uses = use_counts(outputs)
+
+    def rule(node: Node, rebuilt: Node) -> Node:
+        if node.op != "round":
+            return rebuilt
+        source = node.inputs["x"]
+        is_unpadded = node.attrs["group_width"] % GRANULE == 0
+        if uses[source] == 1 and is_unpadded and is_tuned(source):
+            return rebuilt.inputs["x"].extended(**node.attrs)
+        return rebuilt
+
+    return rewrite(outputs, rule)

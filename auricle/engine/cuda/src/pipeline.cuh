@@ -1,0 +1,130 @@
+/* A block's first crew fetches tiles into a ring of stages, and its other crews multiply them.
+ *
+ * Given: USES_COPY_ENGINE, and PAIRS if two blocks fill each other's rings. */
+#pragma once
+
+#include "values.cuh"
+
+/* The copy engine takes its orders from one thread. */
+constexpr int FETCHERS = USES_COPY_ENGINE ? 1 : CREW;
+
+/* Both sides count the stages that have gone by: that number is a turn. */
+template <class Stage, int COUNT> struct Ring {
+    Stage stages[COUNT];
+    Barrier filled[COUNT], emptied[COUNT];
+
+    INLINE void start(int reading_crews) {
+        for (int i = 0; i < COUNT; i++) {
+            start_barrier(filled[i], FETCHERS);
+            start_barrier(emptied[i], reading_crews * CREW / WARP * (PAIRS ? 2 : 1));
+        }
+    }
+
+    /* `fetch` gets the stage, and the barrier that its copies report to. */
+    template <class Fetch> INLINE void fill(unsigned turn, Fetch fetch) {
+        await_room(turn);
+        Barrier &barrier = filled[turn % COUNT];
+#if USES_COPY_ENGINE
+        arrive_after_bytes(barrier, sizeof(Stage));
+        fetch(stages[turn % COUNT], barrier);
+#else
+        fetch(stages[turn % COUNT], barrier);
+        arrive_after_granules(barrier);
+#endif
+    }
+
+    /* A block must outlive the copies and the arrivals that are bound for it. */
+    INLINE void drain(unsigned turn) {
+        for (int i = 0; i < COUNT; i++) await_room(turn + i);
+    }
+
+    INLINE Stage &read(unsigned turn) {
+        await_phase(filled[turn % COUNT], turn / COUNT % 2);
+        if (!USES_COPY_ENGINE) see_granules();
+        return stages[turn % COUNT];
+    }
+
+    INLINE void release(unsigned turn) {
+        __syncwarp();
+#if PAIRS
+        if (threadIdx.x % WARP < 2) arrive_in_block(emptied[turn % COUNT], threadIdx.x % WARP);
+#else
+        if (threadIdx.x % WARP == 0) arrive(emptied[turn % COUNT]);
+#endif
+    }
+
+    /* A new barrier counts as having just ended an odd phase, so the first lap does not wait. */
+    INLINE void await_room(unsigned turn) {
+        await_phase(emptied[turn % COUNT], (turn / COUNT + 1) % 2);
+    }
+};
+
+/* Without the copy engine, a thread copies one granule in every 16th row. */
+constexpr int ROWS_AT_ONCE = CREW / (DEPTH / GRANULE);
+INLINE int own_granule() { return threadIdx.x % (DEPTH / GRANULE); }
+INLINE int own_row(int i) { return threadIdx.x / (DEPTH / GRANULE) + i * ROWS_AT_ONCE; }
+
+/* The copy engine writes zeros past the end of an axis. So a tensor map has an axis of this many
+ * rows, and another that slides it along the matrix, to put that end after any row. */
+constexpr int ROW_AXIS = 256;
+
+/* Fills a tile with `rows` rows of one group of a matrix, from `column` on, and then zeros. */
+template <int ROWS>
+INLINE void fetch_tile(Tile<ROWS> &tile, const Matrix &matrix, int first_row, int rows, int group,
+                       int column, Barrier &barrier) {
+#if USES_COPY_ENGINE
+    rows = min(rows, ROWS);
+    copy_box<false>(tile.values[0], matrix.tensor_map,
+                    {column, group, ROW_AXIS - rows, first_row + rows}, barrier);
+#else
+    column += own_granule() * GRANULE;
+    const Half *source = matrix.values + (Index)first_row * matrix.stride + group * matrix.width;
+    UNROLLED for (int i = 0; i < ROWS / ROWS_AT_ONCE; i++) {
+        copy_granule(tile.granule(own_row(i), own_granule()),
+                     source + own_row(i) * matrix.stride + column,
+                     own_row(i) < rows && column < matrix.width);
+    }
+#endif
+}
+
+/* Runs `fetch` on the first crew, and `work(crew)` on the others, with most of the registers. */
+template <int WORKERS, class Fetch, class Work> INLINE void divide_labour(Fetch fetch, Work work) {
+    constexpr int EACH = 65536 / ((WORKERS + 1) * CREW) / 8 * 8;
+    constexpr int FETCHING = !USES_COPY_ENGINE ? 88 : WORKERS > 3 ? 24 : WORKERS > 2 ? 32 : 40;
+    constexpr int WORKING = (EACH * (WORKERS + 1) - FETCHING) / WORKERS / 8 * 8;
+    publish_barriers();
+    await_earlier_kernels();
+    /* The shuffle tells the compiler that a warp's lanes agree. */
+    int crew = __shfl_sync(~0u, threadIdx.x / CREW, 0);
+    if (crew == 0) {
+        give_up_registers<FETCHING>();
+        if (threadIdx.x < FETCHERS) fetch();
+    } else {
+        take_registers<WORKING>();
+        work(crew - 1);
+    }
+}
+
+/* Starts the products that `issue` names, and waits for their sums. */
+template <class Strips, class Issue> INLINE void compute(Strips &sums, Issue issue) {
+    UNROLLED for (auto &strip : sums) settle(strip);
+    begin_products();
+    issue();
+    end_products();
+    await_products<0>();
+    UNROLLED for (auto &strip : sums) settle(strip);
+}
+
+/* The product of split operands: high times high, after the two products with a low part.
+ * `issue(left part, right part, adds)` starts one of them. */
+template <int RIGHT_PARTS, class Strips, class Issue>
+INLINE void compute_split(Strips &sums, Issue issue) {
+    compute(sums, [&] {
+        issue(1, 0, false);
+        if constexpr (RIGHT_PARTS == 2) issue(0, 1, true);
+    });
+    UNROLLED for (auto &strip : sums) {
+        UNROLLED for (float &sum : strip.values) sum *= 1 / LOW_SCALE;
+    }
+    compute(sums, [&] { issue(0, 0, true); });
+}

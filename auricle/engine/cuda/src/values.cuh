@@ -1,0 +1,110 @@
+/* Reading, finishing and writing runs of neighbouring values. */
+#pragma once
+
+#include "types.cuh"
+
+constexpr float LOG2_E = 1.44269504088896341f;
+constexpr float FLOAT_MAX = 3.4e38f;
+#define INFINITE __int_as_float(0x7f800000)
+/* A split value is high + low / LOW_SCALE, both f16, which keeps 22 bits. The scale brings the low
+ * part back up among f16's normal numbers. */
+constexpr float LOW_SCALE = 2048;
+
+template <class Value, int COUNT>
+struct alignas(sizeof(Value) * COUNT < 16 ? sizeof(Value) * COUNT : 16) Run {
+    Value values[COUNT];
+
+    INLINE Value &operator[](int i) { return values[i]; }
+};
+
+template <int COUNT> INLINE Run<float, COUNT> load(const float *source) {
+    return *reinterpret_cast<const Run<float, COUNT> *>(source);
+}
+
+INLINE HalfPair low_pair(float first, float second, HalfPair high) {
+    return round_pair((first - widen(high)) * LOW_SCALE, (second - widen(high >> 16)) * LOW_SCALE);
+}
+
+/* float32 values if it has no parts, else f16 values in one part or two. */
+struct Output {
+    void *values;
+    Index part_size;
+};
+
+template <int KEPT_PARTS, int COUNT>
+INLINE void store(const Output &output, Index place, Run<float, COUNT> run) {
+    Half *halves = static_cast<Half *>(output.values) + place;
+    if constexpr (KEPT_PARTS == 0) {
+        *reinterpret_cast<Run<float, COUNT> *>(static_cast<float *>(output.values) + place) = run;
+    } else if constexpr (COUNT == 1) {
+        HalfPair high = round_pair(run[0], 0);
+        *halves = high;
+        if (KEPT_PARTS == 2) halves[output.part_size] = low_pair(run[0], 0, high);
+    } else {
+        using Pairs = Run<HalfPair, COUNT / 2>;
+        Pairs high, low;
+        UNROLLED for (int i = 0; i < COUNT / 2; i++) {
+            high[i] = round_pair(run[2 * i], run[2 * i + 1]);
+            low[i] = low_pair(run[2 * i], run[2 * i + 1], high[i]);
+        }
+        *reinterpret_cast<Pairs *>(halves) = high;
+        if (KEPT_PARTS == 2) *reinterpret_cast<Pairs *>(halves + output.part_size) = low;
+    }
+}
+
+/* The activations. A kernel's ACTIVATION names one. */
+INLINE float unchanged(float x) { return x; }
+
+/* max(x, 0) - |x| Q(|x|), with Q the normal tail, whose log is smooth. Within 2e-7 of erf's. */
+INLINE float gelu(float x) {
+    constexpr float log2_tail[] = {2.79811699e-05f,
+                                   -0.000722887161f,
+                                   0.00792235966f,
+                                   -0.0531561379f,
+                                   -0.458971019f,
+                                   -1.1511338f,
+                                   -1};
+    float distance = fminf(fabsf(x), 6), power = log2_tail[0];
+    UNROLLED for (int i = 1; i < 7; i++) power = fmaf(power, distance, log2_tail[i]);
+    /* fmaxf would hide a NaN. */
+    return fmaf(-distance, raise_two(power), x < 0 ? 0 : x);
+}
+
+/* x (1 + tanh u) / 2 is x / (1 + e^(-2u)). */
+INLINE float gelu_tanh(float x) {
+    constexpr float slope = -1.5957691216057308f * LOG2_E;
+    return x / (1 + raise_two(x * fmaf(x * x, 0.044715f * slope, slope)));
+}
+
+/* Clip c holds the rows from starts[c] to starts[c + 1]. */
+struct Bounds {
+    const int *numbers;
+
+    INLINE int clips() const { return numbers[0]; }
+    INLINE int start(int clip) const { return numbers[1 + clip]; }
+    INLINE int rows() const { return start(clips()); }
+
+    INLINE int clip_of(int row) const {
+        int first = 0, last = clips() - 1;
+        while (first < last) {
+            int middle = (first + last + 1) / 2;
+            if (start(middle) <= row) first = middle;
+            else last = middle - 1;
+        }
+        return first;
+    }
+};
+
+/* Combines a value over each COUNT neighbouring lanes, and gives all of them the same result. */
+template <int COUNT, class Combine> INLINE float over_lanes(float value, Combine combine) {
+    UNROLLED for (int apart = COUNT / 2; apart; apart /= 2) {
+        value = combine(value, __shfl_xor_sync(~0u, value, apart));
+    }
+    return value;
+}
+
+template <int COUNT> INLINE float sum_over_lanes(float value) {
+    return over_lanes<COUNT>(value, [](float a, float b) { return a + b; });
+}
+
+INLINE int divide_up(int size, int step) { return (size + step - 1) / step; }

@@ -1,0 +1,110 @@
+"""Copies between NumPy arrays and a GPU.
+
+The GPU reaches only pinned memory, and one thread moves data in or out of that at a fifth of the
+bus's rate. So several threads each take a share, through a small buffer of their own.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from ctypes import c_size_t, c_void_p
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .driver import Driver
+
+_MAX_LANES = 8
+_CHUNK_BYTES = 1 << 20
+
+
+class Copy(NamedTuple):
+    """An array, and where its values lie on the GPU."""
+
+    address: int
+    array: NDArray[Any]
+
+
+class _Lane:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._buffer = driver.create("MemHostAlloc", c_size_t(_CHUNK_BYTES), 0)
+        start = ctypes.cast(self._buffer, ctypes.POINTER(ctypes.c_uint8))
+        self._bytes = np.ctypeslib.as_array(start, (_CHUNK_BYTES,))
+        self._stream = driver.new_stream()
+
+    def upload(self, chunk: Copy) -> None:
+        np.copyto(self._staged(chunk), chunk.array)
+        self._copy("HtoD", c_void_p(chunk.address), self._buffer, chunk.array.nbytes)
+
+    def touch(self, chunk: Copy) -> None:
+        chunk.array.reshape(-1)[:: mmap.PAGESIZE // chunk.array.itemsize] = 0
+
+    def download(self, chunk: Copy) -> None:
+        self._copy("DtoH", self._buffer, c_void_p(chunk.address), chunk.array.nbytes)
+        np.copyto(chunk.array, self._staged(chunk))
+
+    def free(self) -> None:
+        self._driver.release("StreamDestroy_v2", self._stream)
+        self._driver.release("MemFreeHost", self._buffer)
+
+    def _staged(self, chunk: Copy) -> NDArray[Any]:
+        return np.ndarray(chunk.array.shape, chunk.array.dtype, self._bytes)
+
+    def _copy(self, direction: str, target: c_void_p, source: c_void_p, size: int) -> None:
+        self._driver.call(
+            f"Memcpy{direction}Async_v2", target, source, c_size_t(size), self._stream
+        )
+        self._driver.call("StreamSynchronize", self._stream)
+
+
+class Transfers:
+    def __init__(self, driver: Driver, threads: int) -> None:
+        self._lanes = [_Lane(driver) for _ in range(min(threads, _MAX_LANES))]
+        self._pool = ThreadPoolExecutor(len(self._lanes), thread_name_prefix="auricle-copy")
+
+    def upload(self, copies: Iterable[Copy]) -> None:
+        self._share(_Lane.upload, _chunks(copies))
+
+    def download(self, copies: Iterable[Copy], await_values: Callable[[], None]) -> None:
+        chunks = _chunks(copies)
+        # Mapping a new array's pages costs more than filling them, and can be done while waiting.
+        self._share(_Lane.touch, chunks)
+        await_values()
+        self._share(_Lane.download, chunks)
+
+    def free(self) -> None:
+        self._pool.shutdown(wait=False)
+        for lane in self._lanes:
+            lane.free()
+
+    def _share(self, action: Callable[[_Lane, Copy], None], chunks: Sequence[Copy]) -> None:
+        count = max(min(len(self._lanes), len(chunks)), 1)
+
+        def work(lane: int) -> None:
+            for chunk in chunks[lane * len(chunks) // count : (lane + 1) * len(chunks) // count]:
+                action(self._lanes[lane], chunk)
+
+        others = [self._pool.submit(work, lane) for lane in range(1, count)]
+        try:
+            work(0)
+        finally:
+            wait(others)
+        for other in others:
+            other.result()
+
+
+def _chunks(copies: Iterable[Copy]) -> list[Copy]:
+    chunks = []
+    for address, array in copies:
+        # Cut into whole rows, a transposed array is put in order by the lanes, side by side.
+        has_rows = array.ndim == 2 and array[0].nbytes <= _CHUNK_BYTES
+        rows = array if has_rows else array.reshape(-1, 1)
+        size = rows[0].nbytes
+        step = _CHUNK_BYTES // size
+        chunks += [Copy(address + i * size, rows[i : i + step]) for i in range(0, len(rows), step)]
+    return chunks

@@ -1,0 +1,59 @@
+"""Lays out a product's weights as src/product.cu reads them."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import ggml
+import numpy as np
+from numpy.typing import NDArray
+
+from .kernels import GRANULE, LOW_SCALE, TILE
+
+
+def padded(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def matrix_parts(
+    matrix: NDArray[np.float32], groups: int, taps: int, run: int, most_parts: int
+) -> NDArray[np.float16]:
+    """(parts, rows, depth). Weights that f16 holds exactly, as many are, need no low part."""
+    arranged = _arranged(matrix, groups, taps, run)
+    high = _rounded(arranged)
+    if most_parts == 1 or not (rest := arranged - high).any():
+        return high[None]
+    return np.stack([high, _rounded(rest * np.float32(LOW_SCALE))])
+
+
+def padded_bias(bias: NDArray[np.float32], groups: int) -> NDArray[np.float32]:
+    grouped = bias.reshape(groups, -1)
+    return np.pad(grouped, [(0, 0), (0, -grouped.shape[1] % TILE)]).reshape(-1)
+
+
+def _arranged(matrix: NDArray[np.float32], groups: int, taps: int, run: int) -> NDArray[np.float32]:
+    values = matrix.reshape(groups, len(matrix) // groups, taps, -1)
+    spare = (0, -values.shape[1] % TILE, 0, -values.shape[3] % GRANULE)
+    if any(spare):
+        values = np.pad(values, [(0, after) for after in spare])
+    tiles = values.reshape(-1, TILE, taps * values.shape[3])
+    return tiles.take(_output_of_each_row(run), axis=1).reshape(-1, tiles.shape[2])
+
+
+def _output_of_each_row(run: int) -> NDArray[Any]:
+    """Tensor cores deal a tile's rows out to four threads by pairs; each is to get whole runs."""
+    row = np.arange(TILE)
+    thread, place = row % 8 // 2, row // 8 * 2 + row % 2
+    outputs: NDArray[Any] = place // run * 4 * run + thread * run + place % run
+    return outputs
+
+
+def _rounded(values: NDArray[np.float32]) -> NDArray[np.float16]:
+    """NumPy's own conversion takes ten times as long on most CPUs."""
+    halves = np.empty(values.shape, np.float16)
+    source = values.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+    ggml.ggml_cpu_fp32_to_fp16(
+        source, halves.ctypes.data_as(ctypes.POINTER(ggml.ggml_fp16_t)), values.size
+    )
+    return halves

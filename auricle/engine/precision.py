@@ -1,0 +1,20 @@
+"""Where f16 operands are close enough, on a device whose products take no wider ones."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from .node import Node
+
+Precision = Literal["fast", "exact"]
+
+
+def needs_split_operands(node: Node, precision: Precision) -> bool:
+    """Whether each operand of the node's products must be a high and a low part, for 22 bits.
+
+    Even `fast` needs that in convolutions, which are filters: a loud tone's rounding drowns the
+    bands that they keep. And attention's scores are exponents, which in wav2vec2 reach thousands.
+    """
+    if node.op == "attention" and not node.attrs.get("has_mild_scores"):
+        return True
+    return precision == "exact" or node.op == "conv1d"
