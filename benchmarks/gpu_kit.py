@@ -24,7 +24,7 @@ KIT, WORK = ROOT / "build/gpu-kit", ROOT / "build/gpu-work"
 KERNELS = ROOT / "auricle/engine/kernels"
 MODELS = "openai/whisper-tiny openai/whisper-base"
 WHEELS = ("cffi", "gguf", "pycparser", "soundfile", "soxr")
-TABLE = ("ops", "toolkit", "whisper", "wav2vec2", "devices")
+TABLE = ("tests/engine", "tests/modules", "tests/models")
 STEPS = ("build", "table", "accuracy", "race", "threads")
 
 
@@ -81,12 +81,11 @@ def run(steps, rehearsing):
     device, cache = "cpu" if rehearsing else "cuda", str(WORK / "cache")
     offline = {"AURICLE_CACHE": cache, "AURICLE_TEST_CACHE": cache, "HF_HUB_OFFLINE": "1"}
     offline["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, WORK / "site")))
-    tests = [f"tests/test_{name}.py" for name in TABLE]
     models = ("--models", (KIT / "models.txt").read_text())
     lowerings = ("--lowerings", "best" if rehearsing else "best portable stock")
     audio = sorted((KIT / "audio").iterdir())
     commands = {
-        "table": ("-m", "pytest", *tests, "-n", 6, "-k", "cpu-stock" if rehearsing else "cuda"),
+        "table": ("-m", "pytest", *TABLE, "-n", 6, "-k", "cpu-stock" if rehearsing else "cuda"),
         "accuracy": ("benchmarks/device_accuracy.py", device, *audio, *models, *lowerings),
         "race": ("benchmarks/gpu_race.py", *["--rehearse"] * rehearsing),
         "threads": ("benchmarks/threads.py",),

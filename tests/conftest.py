@@ -3,38 +3,17 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
 from hypothesis import settings
 
 import auricle
 from auricle.cli import run
 
-from . import toys
-from .numpy_reference import mel_filters
+from .support import toys
+from .support.numpy_reference import mel_filters
+from .support.resources import unavailable
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
-
-
-def unavailable(what):
-    """CI has every outside resource, so there a missing one is a failure."""
-    (pytest.fail if os.environ.get("AURICLE_TEST_STRICT") else pytest.skip)(what)
-
-
-def load_from_hub(model, **options):
-    try:
-        return auricle.load(model, **options)
-    except auricle.ModelError as error:
-        if "is not cached" not in str(error):
-            raise
-        unavailable(str(error))
-
-
-def checkpoint_from_hub(model):
-    try:
-        return hf_hub_download(model, "model.safetensors")
-    except FileNotFoundError as error:
-        unavailable(str(error))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -24,8 +24,8 @@ import auricle
 from auricle.weights_tools.importing import import_model
 from auricle.weights_tools.source import Source
 
-from . import checkpoint_files as write
-from . import toys
+from .support import checkpoint_files as write
+from .support import toys
 
 FORMS = ("gguf", "safetensors", "pytorch", "whisper.cpp", "json")
 NUMBERS = [0, 1, 2, 3, 8, 9, 31, 32, 255, 2**15, 2**31 - 1, 2**31, 2**32 - 1, 2**62, 2**64 - 1]

@@ -3,7 +3,7 @@ import sys
 
 import soundfile
 
-from . import toys
+from .support import toys
 
 EXAMPLES = toys.DATA.parents[1] / "examples"
 

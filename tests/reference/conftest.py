@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ..conftest import unavailable
+from ..support.resources import unavailable
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import sysconfig
 
 import pytest
 
-from .. import toys
+from ..support import toys
 
 pytestmark = pytest.mark.reference
 

@@ -8,8 +8,8 @@ import pytest
 import auricle
 from auricle.tools.workloads import speech
 
-from .. import toys
-from ..numpy_reference import error
+from ..support import toys
+from ..support.numpy_reference import error
 
 pytestmark = pytest.mark.reference
 

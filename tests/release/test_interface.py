@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from .. import toys
+from ..support import toys
 from .interface import breaks, describe
 from .stored import RELEASES
 

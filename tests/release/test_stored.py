@@ -8,8 +8,8 @@ import pytest
 import auricle
 from auricle import modules as nn
 
-from ..numpy_reference import error
-from ..toys import random_weights
+from ..support.numpy_reference import error
+from ..support.toys import random_weights
 from . import stored
 
 pytestmark = pytest.mark.parametrize("release", stored.RELEASES, ids=lambda release: release.name)

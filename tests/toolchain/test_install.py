@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from .. import toys
-from ..numpy_reference import error
+from ..support import toys
+from ..support.numpy_reference import error
 
 pytestmark = pytest.mark.toolchain
 

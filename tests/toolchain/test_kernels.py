@@ -11,9 +11,9 @@ import pytest
 
 from auricle.engine.kernels import library
 
-from .. import toys
-from ..conftest import load_from_hub, unavailable
-from ..numpy_reference import error
+from ..support import toys
+from ..support.numpy_reference import error
+from ..support.resources import load_from_hub, unavailable
 
 pytestmark = pytest.mark.toolchain
 

@@ -11,8 +11,8 @@ import pytest
 import auricle
 from auricle import ModelError
 
-from . import toys
-from .numpy_reference import error
+from ..support import toys
+from ..support.numpy_reference import error
 
 CLIP = toys.sound(0.5)
 

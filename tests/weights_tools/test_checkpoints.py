@@ -17,10 +17,11 @@ import auricle
 from auricle import AuricleWarning, ModelError
 from auricle.weights_tools import gguf_writer, model_file
 
-from . import checkpoint_files as write
-from . import fuzz, toys
-from .numpy_reference import error
-from .test_cli import auricle_process
+from .. import fuzz
+from ..cli.test_cli import auricle_process
+from ..support import checkpoint_files as write
+from ..support import toys
+from ..support.numpy_reference import error
 from .test_convert import CLIP, features
 
 

@@ -17,9 +17,9 @@ from auricle.engine import devices
 from auricle.engine.backend import Backend
 from auricle.engine.plan import Plan
 
-from . import toys
-from .numpy_reference import error
-from .targets import Target, rpc_device
+from ..support import toys
+from ..support.numpy_reference import error
+from ..support.targets import Target, rpc_device
 
 RATE = {"sample_rate": 16000}
 

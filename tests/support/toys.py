@@ -12,7 +12,7 @@ import auricle
 from . import numpy_reference
 
 SAMPLE = Path(auricle.__file__).parent / "tools/sample.flac"
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 
 
 @dataclass

@@ -14,8 +14,8 @@ from auricle.engine import session
 from auricle.engine.cpu_count import usable_cores
 from auricle.engine.kernels import library
 
-from .targets import Function
-from .toys import random_weights
+from ..support.targets import Function
+from ..support.toys import random_weights
 
 
 def compiled(module, **options):

@@ -20,8 +20,8 @@ from auricle.engine.compiled import CompiledModule
 from auricle.weights_tools.source import Source
 
 from . import emulated_gpu
-from .conftest import unavailable
 from .numpy_reference import error
+from .resources import unavailable
 from .toys import random_weights
 
 SERVE = """

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import auricle
 from auricle import AudioError, AuricleWarning
 
-from . import toys
-from .audio_files import by_soundfile, samples_of
+from ..support import toys
+from ..support.audio_files import by_soundfile, samples_of
 
 RATE = {"sample_rate": 16000}
 # Multiples of 1/128, which every type holds exactly.

@@ -21,7 +21,7 @@ from auricle import CorpusError
 from auricle.corpus import worker
 from auricle.corpus.tables import read_table
 
-from . import toys
+from ..support import toys
 
 NAMES = ["a.wav", "b.FLAC", "x/c.mp3", "x/y/d e.v2.ogg"]
 IDS = ["a", "b", "x/c", "x/y/d e.v2"]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from auricle import engine as ops
 from auricle import modules as nn
 
-from . import numpy_reference as ref
-from .targets import every_target
+from ..support import numpy_reference as ref
+from ..support.targets import every_target
 
 pytestmark = every_target
 

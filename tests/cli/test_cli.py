@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from . import toys
+from ..support import toys
 
 
 @pytest.fixture

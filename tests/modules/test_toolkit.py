@@ -12,10 +12,10 @@ from auricle import engine as ops
 from auricle import modules as nn
 from auricle.engine.compiled import CompiledModule
 
-from . import numpy_reference as ref
-from . import toys
-from .numpy_reference import error
-from .targets import Function, every_target
+from ..support import numpy_reference as ref
+from ..support import toys
+from ..support.numpy_reference import error
+from ..support.targets import Function, every_target
 
 
 def rms_norm(x, weight=1, eps=1e-6):

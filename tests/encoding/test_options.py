@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from . import toys
-from .numpy_reference import error
+from ..support import toys
+from ..support.numpy_reference import error
 
 CLIP = toys.sound(1.01)
 LONG = toys.sound(5.3)

@@ -14,11 +14,11 @@ from auricle.modules import compile
 from auricle.weights_tools.cache import open_model
 from auricle.weights_tools.source import Source
 
-from . import numpy_reference as ref
-from . import toys
-from .conftest import checkpoint_from_hub, load_from_hub
-from .numpy_reference import error
-from .targets import every_real_target, every_target
+from ..support import numpy_reference as ref
+from ..support import toys
+from ..support.numpy_reference import error
+from ..support.resources import checkpoint_from_hub, load_from_hub
+from ..support.targets import every_real_target, every_target
 
 RECORDED = json.loads((toys.DATA / "recorded.json").read_text())
 

@@ -19,9 +19,9 @@ import auricle
 from auricle import AudioError, AuricleWarning
 from auricle.audio import decoding
 
-from . import toys
-from .audio_files import Pipe, by_ffmpeg, by_soundfile, samples_of, silent_film
-from .numpy_reference import error
+from ..support import toys
+from ..support.audio_files import Pipe, by_ffmpeg, by_soundfile, samples_of, silent_film
+from ..support.numpy_reference import error
 
 SPEECH = soundfile.read(toys.SAMPLE, dtype="float32")[0]
 SPEECH_44K = soxr.resample(SPEECH, 16000, 44100)
@@ -260,7 +260,7 @@ def test_absurd_headers_are_refused_under_a_memory_cap(tmp_path):
     script = """if True:
         import resource, sys, auricle
         resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
-        from tests.audio_files import samples_of
+        from tests.support.audio_files import samples_of
         for path in sys.argv[1:]:
             try:
                 print(len(samples_of(path)))

@@ -6,10 +6,10 @@ import pytest
 import auricle
 from auricle import AudioError, AuricleWarning, ModelError
 
-from . import numpy_reference as ref
-from . import toys
-from .numpy_reference import error
-from .targets import every_target
+from ..support import numpy_reference as ref
+from ..support import toys
+from ..support.numpy_reference import error
+from ..support.targets import every_target
 
 RATE = {"sample_rate": 16000}
 # The toys' frames are 320 samples apart, and each reads this many.

@@ -13,8 +13,8 @@ import pytest
 
 import auricle
 
-from . import toys
-from .audio_files import by_soundfile
+from ..support import toys
+from ..support.audio_files import by_soundfile
 
 CLIPS = [by_soundfile(toys.sound(0.4 * count, seed=count)) for count in range(1, 9)]
 
