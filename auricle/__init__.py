@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import former_names as _former_names
 from .errors import AudioError, AuricleError, AuricleWarning, CorpusError, DeviceError, ModelError
 
 if TYPE_CHECKING:
-    from .corpus.batches import BatchEncoder
+    from .corpus.batch_encoder import BatchEncoder
     from .corpus.job import embed
-    from .encoder import Encoder, load
-    from .engine.devices import devices
+    from .encoding.encoder import Encoder, load
+    from .engine.devices.registry import devices
     from .weights_tools.convert import convert
 
 __version__ = "0.1.0"
@@ -30,13 +31,15 @@ __all__ = [
 
 # Imported on first use, so that `auricle --help` does not wait for NumPy and ggml.
 _HOMES = {
-    "BatchEncoder": ".corpus.batches",
+    "BatchEncoder": ".corpus.batch_encoder",
     "embed": ".corpus.job",
-    "Encoder": ".encoder",
-    "load": ".encoder",
-    "devices": ".engine.devices",
+    "Encoder": ".encoding.encoder",
+    "load": ".encoding.encoder",
+    "devices": ".engine.devices.registry",
     "convert": ".weights_tools.convert",
 }
+
+_former_names.install()
 
 if not TYPE_CHECKING:
 

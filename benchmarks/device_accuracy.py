@@ -8,10 +8,10 @@ import sys
 
 import numpy as np
 
-from auricle.encoder import Encoder
-from auricle.engine.backend import Settings
+from auricle.encoding.encoder import Encoder
+from auricle.engine.devices.backend import Settings
 from auricle.tools.workloads import SAMPLE, read_samples, relative_error, speech
-from auricle.weights_tools.source import Source
+from auricle.weights_tools.sources.source import Source
 
 # The median clip's error and the worst clip's.
 WHISPER_BUDGETS = {"fast": (1.5e-3, 5e-3), "exact": (1e-4, 1e-4)}

@@ -127,9 +127,9 @@ def c_translate(model, example, threads):
 
 
 def ours(model, example, threads, precision="fast", lowering="best"):
-    from auricle.encoder import Encoder
-    from auricle.engine.backend import Settings
-    from auricle.weights_tools.source import Source
+    from auricle.encoding.encoder import Encoder
+    from auricle.engine.devices.backend import Settings
+    from auricle.weights_tools.sources.source import Source
 
     encoder = Encoder(
         Source.parse(checkpoint(model)), Settings("cpu", precision, threads, lowering)

@@ -13,12 +13,12 @@ import transformers
 from savings import interleaved
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-from auricle.engine.backend import Settings
-from auricle.engine.packing import Clip
+from auricle.encoding.options import Options
+from auricle.encoding.pipeline import Pipeline
+from auricle.engine.devices.backend import Settings
+from auricle.engine.graph.packing import Clip
 from auricle.models.wav2vec2 import Wav2Vec2, Wav2Vec2Config
 from auricle.models.whisper import Whisper
-from auricle.options import Options
-from auricle.pipeline import Pipeline
 from auricle.tools.workloads import LARGE_CONFIG, with_random_weights
 
 

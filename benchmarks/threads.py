@@ -5,7 +5,7 @@ import argparse
 from savings import interleaved
 
 import auricle
-from auricle.engine.cpu_count import usable_cores
+from auricle.engine.devices.cpu_count import usable_cores
 from auricle.tools.workloads import speech
 
 parser = argparse.ArgumentParser(description=__doc__)

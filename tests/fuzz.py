@@ -22,7 +22,7 @@ from pathlib import Path
 
 import auricle
 from auricle.weights_tools.importing import import_model
-from auricle.weights_tools.source import Source
+from auricle.weights_tools.sources.source import Source
 
 from .support import checkpoint_files as write
 from .support import toys

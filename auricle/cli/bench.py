@@ -58,8 +58,8 @@ def bench(
     MODEL is as for embed, or large-v3-shape for that shape with random weights. The error is
     against exact precision on the CPU.
     """
-    from ..engine import devices as registry
-    from ..engine.backend import Settings
+    from ..engine.devices import registry
+    from ..engine.devices.backend import Settings
     from ..tools.bench import Benchmark
 
     names = [registry.find_device(name)[0].name for name in devices]

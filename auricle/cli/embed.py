@@ -113,7 +113,7 @@ def _embed_one(
     audio: str, output: str, quiet: bool, format: str, dtype: str, **options: Any
 ) -> None:
     from ..corpus.array_files import write_array
-    from ..encoder import load
+    from ..encoding.encoder import load
 
     if output == "-" and sys.stdout.isatty():
         raise click.UsageError("refusing to write binary data to a terminal")

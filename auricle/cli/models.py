@@ -78,7 +78,7 @@ def info(model: str, revision: str | None, as_json: bool) -> None:
     For a checkpoint, these are those of its lossless copy in the cache.
     """
     from ..weights_tools.cache import open_model
-    from ..weights_tools.source import Source
+    from ..weights_tools.sources.source import Source
     from ..weights_tools.summary import summarise
 
     with usage_errors():
@@ -107,7 +107,7 @@ def info(model: str, revision: str | None, as_json: bool) -> None:
 @json_flag
 def devices(as_json: bool) -> None:
     """List the devices, their memory, and which kernels each uses."""
-    from ..engine.devices import devices as find_devices
+    from ..engine.devices.registry import devices as find_devices
 
     found = find_devices()
     if as_json:

@@ -42,7 +42,7 @@ def plot(
     if not find_spec("matplotlib"):
         raise AuricleError("plots need matplotlib: install Auricle with its extra, `plot`")
     from ..corpus.tables import TABLE_FORMATS
-    from ..encoder import load
+    from ..encoding.encoder import load
     from ..tools import plots
 
     output = output or Path(f"{source.stem}.png")

@@ -17,13 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.backend import Settings
+from ..encoding.options import Options
+from ..encoding.pipeline import Pipeline
+from ..engine.devices.backend import Settings
 from ..errors import AuricleError, CorpusError
 from ..files import cause_of
-from ..options import Options
-from ..pipeline import Pipeline
 from ..weights_tools.cache import open_model
-from ..weights_tools.source import Source
+from ..weights_tools.sources.source import Source
 from . import worker
 from .items import Item
 from .output import Output

@@ -15,15 +15,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..audio import SAMPLE_RATE
-from ..engine.backend import Precision, Settings
-from ..engine.devices import find_device
+from ..encoding.options import EncodeOptions, Options
+from ..encoding.pipeline import Pipeline
+from ..engine.devices.backend import Precision, Settings
+from ..engine.devices.registry import find_device
 from ..errors import AuricleWarning, CorpusError
 from ..files import cause_of
-from ..options import EncodeOptions, Options
-from ..pipeline import Pipeline
 from ..weights_tools.cache import open_model
 from ..weights_tools.model_file import ModelFile
-from ..weights_tools.source import Source
+from ..weights_tools.sources.source import Source
 from .discovery import discover
 from .items import Item, Naming
 from .journal import input_stamp, read_journals

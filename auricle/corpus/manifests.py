@@ -14,9 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..encoding.options import checked_segment
 from ..errors import AuricleWarning, CorpusError
 from ..files import cause_of
-from ..options import checked_segment
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..audio.recording import Floats
-from ..engine.packing import Clip
+from ..encoding.options import Options
+from ..encoding.pipeline import Pipeline, Tally
+from ..engine.graph.packing import Clip
 from ..errors import AuricleError, CorpusError, DeviceError, ModelError
 from ..files import cause_of
-from ..options import Options
-from ..pipeline import Pipeline, Tally
 from .array_files import stored_as, write_array
 from .items import Item
 from .journal import Journal, input_stamp

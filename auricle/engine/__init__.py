@@ -1,10 +1,10 @@
 """Lazy tensors, their ops, and `compile`. Only the names in `__all__` are public."""
 
 from .compiled import compile
-from .module import Module, Parameter
-from .ops import attention, conv1d, gelu, layer_norm, linear, rms_norm, sigmoid, softmax
-from .rotary import rotary
-from .tensor import (
+from .graph.module import Module, Parameter
+from .graph.ops import attention, conv1d, gelu, layer_norm, linear, rms_norm, sigmoid, softmax
+from .graph.rotary import rotary
+from .graph.tensor import (
     Tensor,
     add,
     concatenate,

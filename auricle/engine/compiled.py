@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .backend import Precision, Settings
-from .module import Module
-from .node import Node
-from .session import Session
-from .tensor import Tensor, as_floats, node_of
-from .weights import check_weights
+from .devices.backend import Precision, Settings
+from .graph.module import Module
+from .graph.node import Node
+from .graph.tensor import Tensor, as_floats, node_of
+from .runtime.session import Session
+from .runtime.weights import check_weights
 
 
 class CompiledModule:

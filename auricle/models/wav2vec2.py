@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..audio import SAMPLE_RATE
-from ..engine import Module, Parameter, Tensor, gelu, ops
+from ..engine import Module, Parameter, Tensor, gelu
+from ..engine.graph import ops
 from ..modules import Attention, Conv1d, LayerNorm, Linear, TransformerLayer
 from .base import Config, Floats, FrontEnd, Padding, SpeechModel, stored_as
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engine import Module, Parameter, Tensor, linear, ops, sigmoid
+from ..engine import Module, Parameter, Tensor, linear, sigmoid
+from ..engine.graph import ops
 from ..modules import Attention, Linear
 from .base import Floats, stored_as
 from .wav2vec2 import Wav2Vec2, Wav2Vec2Config

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..audio import SAMPLE_RATE
-from ..audio.log_mel import FFT_BINS, LogMel
+from ..audio.features.log_mel import FFT_BINS, LogMel
 from ..engine import Parameter, Tensor, gelu
-from ..engine.ops import positions_for, with_mild_scores
+from ..engine.graph.ops import positions_for, with_mild_scores
 from ..modules import Attention, Conv1d, LayerNorm, TransformerLayer
 from .base import Config, Floats, FrontEnd, Padding, SpeechModel, stored_as
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..engine import Module, Parameter, Tensor, ops, repeat, rotary, transpose
+from ..engine import Module, Parameter, Tensor, repeat, rotary, transpose
+from ..engine.graph import ops
 
 
 class Linear(Module):

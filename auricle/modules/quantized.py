@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..engine import Module, Parameter, Tensor, ops
+from ..engine import Module, Parameter, Tensor
+from ..engine.graph import ops
 
 
 class Quantized(NamedTuple):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..engine import Module, Tensor, ops
+from ..engine import Module, Tensor
+from ..engine.graph import ops
 from .layers import Gelu, LayerNorm, Linear, Rotary
 
 

@@ -18,10 +18,10 @@ import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Floats
-from ..engine.backend import Backend, Settings
+from ..encoding.options import Options
+from ..encoding.pipeline import Pipeline
+from ..engine.devices.backend import Backend, Settings
 from ..engine.kernels.arguments import FORMATS
-from ..options import Options
-from ..pipeline import Pipeline
 from .workloads import open_workload, relative_error, speech
 
 Row = dict[str, Any]

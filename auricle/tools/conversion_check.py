@@ -10,13 +10,13 @@ import numpy as np
 
 from ..audio import SAMPLE_RATE
 from ..audio.recording import Floats
+from ..encoding.options import Options
+from ..encoding.pipeline import Pipeline
 from ..engine import Tensor
-from ..engine.backend import Settings
-from ..engine.stepwise import run_stepwise
-from ..options import Options
-from ..pipeline import Pipeline
+from ..engine.devices.backend import Settings
+from ..engine.runtime.stepwise import run_stepwise
+from ..weights_tools.formats.stored import MappedFile, StoredTensor
 from ..weights_tools.model_file import ModelFile, read_gguf
-from ..weights_tools.stored import MappedFile, StoredTensor
 from .workloads import SAMPLE, read_samples, relative_error
 
 FAST_BUDGET = 1.5e-3

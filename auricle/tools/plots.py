@@ -13,13 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..audio import SAMPLE_RATE
-from ..audio.log_mel import HOP, LogMel, mel_filters
+from ..audio.features.log_mel import HOP, LogMel, mel_filters
 from ..audio.recording import Floats
 from ..corpus.discovery import item_of
 from ..corpus.items import Naming
 from ..corpus.manifests import column_name, read_manifest
 from ..corpus.tables import read_table
-from ..encoder import Encoder
+from ..encoding.encoder import Encoder
 from ..errors import AuricleError, CorpusError
 from ..files import cause_of, replacing
 from .workloads import read_samples

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from ..audio import SAMPLE_RATE
+from ..audio.opening import open_audio
 from ..audio.recording import Floats
 from ..audio.samples import model_samples
-from ..audio.sources import open_audio
 from ..models.base import SpeechModel
 from ..models.whisper import Whisper, WhisperConfig
 from ..weights_tools.cache import open_model
+from ..weights_tools.formats.stored import StoredTensor
 from ..weights_tools.model_file import ModelFile
-from ..weights_tools.source import Source
-from ..weights_tools.stored import StoredTensor
+from ..weights_tools.sources.source import Source
 
 # Made by scripts/make_sample.py with a speech synthesiser.
 SAMPLE = Path(__file__).with_name("sample.flac")

@@ -16,10 +16,10 @@ from typing import Any
 
 from ..errors import ModelError
 from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cache_folder, cause_of, partial_file, replacing
-from .gguf_reader import is_gguf
+from .formats.gguf_reader import is_gguf
+from .formats.stored import MappedFile
 from .model_file import FORMAT_VERSION, ModelFile, read_gguf
-from .source import Source
-from .stored import MappedFile
+from .sources.source import Source
 
 _CHECKPOINT_NAMES = re.compile(r"(\w+_)?config\.json|(model|pytorch_model|adapter_model)\..*")
 # The folder may be shared with files that are not the cache's.
@@ -91,7 +91,7 @@ def _open_if_current(entry: Path) -> ModelFile | None:
 
 
 def _fill(entry: Path, source: Source) -> ModelFile:
-    from .gguf_writer import write_gguf
+    from .formats.gguf_writer import write_gguf
     from .importing import import_model
     from .storage_types import lossless_types
 

@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..errors import ModelError
-from .gguf_writer import Progress, write_gguf
+from .formats.gguf_writer import Progress, write_gguf
 from .importing import import_model
 from .model_file import ModelFile
-from .source import Source
+from .sources.source import Source
 from .storage_types import requested_types, weight_type_named
 
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from ..errors import ModelError
 from ..models import SpeechModel
-from . import lora
-from .checkpoint import Checkpoint
-from .finding import find_weights, read_checkpoint
-from .folders import Folder, HubFolder, LocalFolder
-from .gguf_reader import is_gguf
+from .formats.checkpoint import Checkpoint
+from .formats.gguf_reader import is_gguf
+from .formats.stored import MappedFile, StoredTensor
 from .model_file import ModelFile, checked_model, read_gguf
 from .name_maps import name_map_for
-from .source import Source
-from .stored import MappedFile, StoredTensor
+from .sources import lora
+from .sources.finding import find_weights, read_checkpoint
+from .sources.folders import Folder, HubFolder, LocalFolder
+from .sources.source import Source
 
 # No type stores more. A checkpoint past this has pointed many tensors at the same bytes.
 _MAX_VALUES_PER_BYTE = 4

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from ..engine.weights import check_weights
+from ..engine.runtime.weights import check_weights
 from ..errors import ModelError
 from ..models import FAMILIES, SpeechModel
-from .gguf_reader import ARCHITECTURE_KEY, GgufReader
-from .stored import MappedFile, StoredTensor
+from .formats.gguf_reader import ARCHITECTURE_KEY, GgufReader
+from .formats.stored import MappedFile, StoredTensor
 
 FORMAT_VERSION = 1
 VERSION_KEY = "auricle.format_version"

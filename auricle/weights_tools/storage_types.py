@@ -9,8 +9,8 @@ import numpy as np
 
 from ..engine.weight_types import WEIGHT_TYPES, WeightType
 from ..errors import AuricleWarning
+from .formats.stored import StoredTensor
 from .model_file import ModelFile
-from .stored import StoredTensor
 
 F32, F16, BF16 = (WEIGHT_TYPES[name] for name in ("f32", "f16", "bf16"))
 

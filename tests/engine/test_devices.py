@@ -13,9 +13,9 @@ import pytest
 import auricle
 from auricle import DeviceError
 from auricle import modules as nn
-from auricle.engine import devices
-from auricle.engine.backend import Backend
-from auricle.engine.plan import Plan
+from auricle.engine.devices import registry as devices
+from auricle.engine.devices.backend import Backend
+from auricle.engine.runtime.plan import Plan
 
 from ..support import toys
 from ..support.numpy_reference import error

@@ -10,9 +10,9 @@ import pytest
 import auricle
 from auricle import engine as ops
 from auricle import modules as nn
-from auricle.engine import session
-from auricle.engine.cpu_count import usable_cores
+from auricle.engine.devices.cpu_count import usable_cores
 from auricle.engine.kernels import library
+from auricle.engine.runtime import session
 
 from ..support.targets import Function
 from ..support.toys import random_weights

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 import auricle
 from auricle.modules import compile
 from auricle.weights_tools.cache import open_model
-from auricle.weights_tools.source import Source
+from auricle.weights_tools.sources.source import Source
 
 from ..support import numpy_reference as ref
 from ..support import toys

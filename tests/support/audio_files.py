@@ -7,8 +7,8 @@ import av
 import numpy as np
 import soundfile
 
+from auricle.audio.opening import open_audio
 from auricle.audio.samples import model_samples
-from auricle.audio.sources import open_audio
 
 
 def samples_of(audio, sample_rate=None, **segment):

@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 
 import auricle
-from auricle.encoder import Encoder
-from auricle.engine import Module, backend, remote
-from auricle.engine.backend import Backend, Settings
+from auricle.encoding.encoder import Encoder
+from auricle.engine import Module
 from auricle.engine.compiled import CompiledModule
-from auricle.weights_tools.source import Source
+from auricle.engine.devices import backend, remote
+from auricle.engine.devices.backend import Backend, Settings
+from auricle.weights_tools.sources.source import Source
 
 from . import emulated_gpu
 from .numpy_reference import error

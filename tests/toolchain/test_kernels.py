@@ -100,7 +100,7 @@ def test_trained_weights_on_other_instruction_sets(isa, tmp_path, monkeypatch):
         built,
     )
     choice = library.Choice(library.Kernels(built), isa)
-    monkeypatch.setattr("auricle.engine.backend.choose_kernels", lambda: choice)
+    monkeypatch.setattr("auricle.engine.devices.backend.choose_kernels", lambda: choice)
     recorded = json.loads((toys.DATA / "recorded.json").read_text())
     states = load_from_hub("openai/whisper-tiny", device="cpu").encode(toys.SAMPLE, layers="all")
     picked = states[:, recorded["frames"], :: recorded["channel_step"]]

@@ -15,7 +15,8 @@ import pytest
 
 import auricle
 from auricle import AuricleWarning, ModelError
-from auricle.weights_tools import gguf_writer, model_file
+from auricle.weights_tools import model_file
+from auricle.weights_tools.formats import gguf_writer
 
 from .. import fuzz
 from ..cli.test_cli import auricle_process

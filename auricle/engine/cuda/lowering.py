@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ggml
 import numpy as np
 
-from ..graph import Context, Piece, Value, check_fits, is_view
-from ..node import Node, Shape, derived
-from ..ops import packing_of
-from ..packing import Batch, Ints, Packing, Taps
-from ..precision import needs_split_operands
-from ..stock import StockLowering
-from ..weights import WeightStore
+from ..devices.context import Context, Piece, Value, check_fits, is_view
+from ..graph.node import Node, Shape, derived
+from ..graph.ops import packing_of
+from ..graph.packing import Batch, Ints, Packing, Taps
+from ..graph.precision import needs_split_operands
+from ..runtime.weights import WeightStore
+from ..stock.lowering import StockLowering
 from . import kernels
 from .arguments import Matrix, Output
 from .gpu import Gpu
@@ -33,7 +33,7 @@ from .transfers import Copy
 from .weights import matrix_parts, padded, padded_bias
 
 if TYPE_CHECKING:
-    from ..backend import Backend
+    from ..devices.backend import Backend
 
 _ROW_MAPS = ("round", "gelu", "take_rows", "time_norm")
 

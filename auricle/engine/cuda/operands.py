@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
-from ..node import Node, rewrite, use_counts
-from ..precision import Precision, needs_split_operands
+from ..graph.node import Node, rewrite, use_counts
+from ..graph.precision import Precision, needs_split_operands
 from .kernels import GRANULE
 
 _NORM_INPUTS = ("x", "norm_weight", "norm_bias")

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..graph import Context, Value
-from ..node import Node, Shape, derived
-from ..ops import packing_of
-from ..packing import Taps
-from ..stock import StockLowering
-from ..weights import WeightStore
+from ..devices.context import Context, Value
+from ..graph.node import Node, Shape, derived
+from ..graph.ops import packing_of
+from ..graph.packing import Taps
+from ..runtime.weights import WeightStore
+from ..stock.lowering import StockLowering
 from .arguments import (
     ACTIVATIONS,
     FORMATS,
@@ -27,7 +27,7 @@ from .arguments import (
 from .library import Kernels
 
 if TYPE_CHECKING:
-    from ..backend import Backend
+    from ..devices.backend import Backend
 
 _CACHE_LINE = 64
 

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 from ...errors import ModelError
 from ...models import SpeechModel
-from ..checkpoint import Checkpoint
-from ..stored import StoredTensor
+from ..formats.checkpoint import Checkpoint
+from ..formats.stored import StoredTensor
 
 
 class NameMap(ABC):

@@ -10,8 +10,8 @@ import numpy as np
 from ...audio import SAMPLE_RATE
 from ...errors import AuricleWarning
 from ...models import SpeechModel
-from ..checkpoint import Checkpoint
-from ..stored import Floats, StoredTensor
+from ..formats.checkpoint import Checkpoint
+from ..formats.stored import Floats, StoredTensor
 from .base import NameMap
 
 # transformers leaves a key out of a config when it has its default.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ...audio import SAMPLE_RATE
-from ...audio.log_mel import FFT_BINS, FFT_SIZE, HOP, mel_filters
+from ...audio.features.log_mel import FFT_BINS, FFT_SIZE, HOP, mel_filters
 from ...models import SpeechModel
-from ..checkpoint import Checkpoint
-from ..stored import StoredTensor
+from ..formats.checkpoint import Checkpoint
+from ..formats.stored import StoredTensor
 from .base import NameMap
 
 # transformers leaves a key out of a config when it has its default.

@@ -1,0 +1,1 @@
+"""The front ends, which turn samples into what a model is fed."""

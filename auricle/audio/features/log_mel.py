@@ -1,0 +1,64 @@
+"""Whisper's log-mel spectrogram."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from .. import SAMPLE_RATE
+
+FFT_SIZE, HOP = 400, 160
+FFT_BINS = FFT_SIZE // 2 + 1
+_SILENCE = 1e-10
+_DECADES_KEPT = 8.0
+_FRAMES_AT_ONCE = 128  # their spectra stay in the cache
+_HANN = np.hanning(FFT_SIZE + 1)[:-1]
+
+
+def mel_filters(mels: int) -> NDArray[np.float32]:
+    """The filter bank, (mels, FFT_BINS). librosa takes seconds to import, so models store this."""
+    import librosa.filters
+
+    return librosa.filters.mel(sr=SAMPLE_RATE, n_fft=FFT_SIZE, n_mels=mels).astype(np.float32)
+
+
+class LogMel:
+    def __init__(self, filters: NDArray[np.float32]) -> None:
+        # Each filter spans a few bins. A BLAS product would mostly multiply zeros, and leave its
+        # threads spinning on the cores that the encoder needs next.
+        self._bands = []
+        for weights in filters:
+            used = np.flatnonzero(weights)
+            bins = slice(used[0], used[-1] + 1) if len(used) else slice(0)
+            self._bands.append((bins, weights[bins]))
+
+    def __call__(self, samples: NDArray[np.float32], length: int) -> NDArray[np.float32]:
+        """The (length // HOP, mels) log-mel of `samples`, zero-padded to `length`."""
+        # Frames that see only the padding need no transform.
+        heard = np.zeros(min(length, len(samples) + 2 * FFT_SIZE), np.float32)
+        heard[: len(samples)] = samples
+        frames = sliding_window_view(np.pad(heard, FFT_SIZE // 2, "reflect"), FFT_SIZE)[::HOP][:-1]
+
+        # In float64, so that the faintest bins hold signal and not the transform's rounding.
+        windowed = np.empty((_FRAMES_AT_ONCE, FFT_SIZE))
+        power = np.empty((FFT_BINS, len(frames)), np.float32)
+        for first in range(0, len(frames), _FRAMES_AT_ONCE):
+            some = frames[first : first + _FRAMES_AT_ONCE]
+            windowed[: len(some)] = some
+            windowed[: len(some)] *= _HANN
+            parts = np.fft.rfft(windowed[: len(some)]).view(np.float64)
+            parts *= parts
+            power[:, first : first + len(some)] = (parts[:, 0::2] + parts[:, 1::2]).T
+        level = np.stack(
+            [np.einsum("b,bt->t", weights, power[bins]) for bins, weights in self._bands]
+        )
+
+        np.log(np.maximum(level, _SILENCE, out=level), out=level)
+        level *= np.float32(1 / np.log(10))
+        floor = max(level.max() - np.float32(_DECADES_KEPT), np.float32(np.log10(_SILENCE)))
+        result = np.full((length // HOP, len(level)), floor, np.float32)
+        np.maximum(level.T, floor, out=result[: len(frames)])
+        result += 4
+        result /= 4
+        return result

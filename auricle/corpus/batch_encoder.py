@@ -1,0 +1,50 @@
+"""An encoder in the shape that Ray Data's `map_batches` takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..encoding.encoder import load
+from ..encoding.options import EncodeOptions
+from ..engine.devices.backend import Precision
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class BatchEncoder:
+    """Adds a column of features to a batch. Pass the class, so that each actor loads one encoder.
+
+    `column` holds anything that `encode` takes. Pooled features come as one array; frames, whose
+    number varies, as an array of arrays.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "openai/whisper-base",
+        *,
+        column: str = "path",
+        output_column: str = "features",
+        device: str = "auto",
+        precision: Precision = "fast",
+        threads: int | None = None,
+        revision: str | None = None,
+        **options: Unpack[EncodeOptions],
+    ) -> None:
+        # Ray says in this variable how many CPUs the actor reserved.
+        reserved = os.environ.get("OMP_NUM_THREADS", "")
+        threads = threads or (int(reserved) or None if reserved.isdecimal() else None)
+        self._encoder = load(
+            model, device=device, precision=precision, threads=threads, revision=revision
+        )
+        self._column, self._output_column, self._options = column, output_column, options
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        results = list(self._encoder.encode_many(batch[self._column], **self._options))
+        if results and isinstance(self._options.get("pool"), str):
+            return {**batch, self._output_column: np.stack(results)}
+        return {**batch, self._output_column: np.fromiter(results, object, len(results))}

@@ -1,0 +1,147 @@
+"""Finds devices through ggml's registry."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import re
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ggml
+
+from ...errors import DeviceError
+from ..cuda.gpu import describe_lowering
+from ..kernels.library import choose_kernels
+from . import remote
+
+_KINDS = {"MTL": "metal"}
+_BUILD_FLAGS = {"cuda": "CUDA", "metal": "METAL", "vulkan": "VULKAN", "rocm": "HIP", "rpc": "RPC"}
+# Drivers that run a GPU's shaders on the CPU, far slower than the CPU's own kernels.
+_SOFTWARE = re.compile(r"llvmpipe|lavapipe|swiftshader", re.I)
+_GPU_TYPES = (ggml.GGML_BACKEND_DEVICE_TYPE_GPU, ggml.GGML_BACKEND_DEVICE_TYPE_IGPU)
+
+
+@dataclass(frozen=True)
+class Device:
+    """Somewhere that a model can run. Pass `name` as `device=`. Memory is in bytes."""
+
+    name: str
+    description: str
+    free_memory: int
+    total_memory: int
+    lowering: str
+
+
+def devices() -> list[Device]:
+    """The devices of this machine that the installed ggml can use, the CPU first."""
+    return [_describe(name, handle) for name, handle in _registry()[1].items()]
+
+
+def find_device(name: str) -> tuple[Device, Any]:
+    """A device and ggml's handle for it."""
+    if not isinstance(name, str):
+        raise TypeError(f"device must be a string such as 'cpu', got {name!r}")
+    present = _registry()[1]
+    kind, _, address = name.partition(":")
+    if kind == "rpc" and remote.is_built():
+        handle = remote.connect(address)
+        with remote.lock:
+            return _describe(name, handle), handle
+    found = _best(present) if name == "auto" else name if name in present else f"{name}:0"
+    if found not in present:
+        raise DeviceError(
+            f"there is no device {name!r}; present: {', '.join(present)}. {_advice(kind, present)}"
+        )
+    return _describe(found, present[found]), present[found]
+
+
+def free_memory(handle: Any) -> int:
+    return _memory(handle)[0]
+
+
+def forked_error(name: str) -> DeviceError:
+    return DeviceError(
+        f"{name} cannot be used after fork: start workers with 'spawn', use device='cpu', "
+        "or load no model in the parent"
+    )
+
+
+@cache
+def _registry() -> tuple[int, dict[str, Any]]:
+    """The process that started ggml's drivers, and the devices by our names."""
+    _quieten_log()
+    found: dict[str, Any] = {
+        "cpu": ggml.ggml_backend_dev_by_type(ggml.GGML_BACKEND_DEVICE_TYPE_CPU)
+    }
+    counts: Counter[str] = Counter()
+    for handle in map(ggml.ggml_backend_dev_get, range(ggml.ggml_backend_dev_count())):
+        if ggml.ggml_backend_dev_type(handle) in _GPU_TYPES:
+            driver = ggml.ggml_backend_reg_name(ggml.ggml_backend_dev_backend_reg(handle)).decode()
+            kind = _KINDS.get(driver, driver.lower())
+            found[f"{kind}:{counts[kind]}"] = handle
+            counts[kind] += 1
+    return os.getpid(), found
+
+
+def _best(present: dict[str, Any]) -> str:
+    """The first separate GPU, else the first built-in one, else the CPU."""
+    for gpu_type in _GPU_TYPES:
+        for name, handle in present.items():
+            is_real = not _SOFTWARE.search(_description(handle))
+            if is_real and ggml.ggml_backend_dev_type(handle) == gpu_type:
+                return name
+    return "cpu"
+
+
+def _advice(kind: str, present: dict[str, Any]) -> str:
+    if kind not in _BUILD_FLAGS or any(name.startswith(f"{kind}:") for name in present):
+        return "Devices are auto, cpu, cuda[:N], metal, vulkan[:N] and rpc:HOST:PORT"
+    return (
+        f"To add {kind}, check its driver and build ggml with it: "
+        f'CMAKE_ARGS="-DGGML_{_BUILD_FLAGS[kind]}=ON" '
+        f"pip install --force-reinstall --no-deps --no-cache-dir ggml-python=={ggml.__version__}"
+    )
+
+
+def _describe(name: str, handle: Any) -> Device:
+    # In a forked child, even asking a GPU's driver about its memory can abort.
+    if name != "cpu" and not name.startswith("rpc:") and _registry()[0] != os.getpid():
+        raise forked_error(name)
+    return Device(name, _description(handle), *_memory(handle), _lowering(name))
+
+
+def _lowering(name: str) -> str:
+    kind, _, index = name.partition(":")
+    if kind == "cpu":
+        return choose_kernels().description
+    return describe_lowering(int(index)) if kind == "cuda" else "stock"
+
+
+def _description(handle: Any) -> str:
+    return str(ggml.ggml_backend_dev_description(handle).decode(errors="replace").strip())
+
+
+def _memory(handle: Any) -> tuple[int, int]:
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    ggml.ggml_backend_dev_memory(handle, ctypes.byref(free), ctypes.byref(total))
+    return free.value, total.value
+
+
+def _print_errors(level: int, text: bytes, unused: Any) -> None:
+    if level == ggml.GGML_LOG_LEVEL_ERROR:
+        sys.stderr.write(text.decode(errors="replace"))
+
+
+_log_callback = ggml.ggml_log_callback(_print_errors)
+
+
+def _quieten_log() -> None:
+    """Drivers introduce themselves at length as they start."""
+    ggml.ggml_log_set(_log_callback, None)
+    # ggml may still log after the interpreter has gone.
+    atexit.register(ggml.ggml_log_set, ctypes.cast(0, ggml.ggml_log_callback), None)

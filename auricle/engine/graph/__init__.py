@@ -1,0 +1,1 @@
+"""Lazy nodes, the ops that build them, and how clips lie along their rows. No ggml."""

@@ -1,0 +1,1 @@
+"""Rewrites a graph before it is lowered. No ggml."""

@@ -1,0 +1,1 @@
+"""Weights and plans on a device, and what runs them."""

@@ -1,0 +1,37 @@
+"""Runs a deep model once, holding only one stage's weights at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from itertools import pairwise
+
+from numpy.typing import ArrayLike
+
+from ..devices.backend import Settings
+from ..graph.module import Module
+from ..graph.node import Node, rewrite
+from ..graph.tensor import Tensor, node_of
+from .clip_runner import Floats
+from .session import Session
+
+
+def run_stepwise(
+    module: Module,
+    weights: Mapping[str, ArrayLike],
+    settings: Settings,
+    stages: Callable[[Tensor], Iterable[Tensor]],
+    values: Floats,
+) -> Floats:
+    """The last of `stages(values)`, each of which may depend on the one before it only."""
+    x = Node("input", values.shape)
+    for start, end in pairwise([x, *map(node_of, stages(Tensor(x)))]):
+        with closing(Session(module, weights, settings)) as session:
+            values = session.submit(_run_stage, session, start, end, values).result()
+    return values
+
+
+def _run_stage(session: Session, start: Node, end: Node, values: Floats) -> Floats:
+    given = start if start.op == "input" else Node("input", start.shape)
+    outputs = rewrite([end], lambda node, rebuilt: given if node is start else rebuilt)
+    return session.plan("stage", lambda: ([given], outputs)).call([values])[0]

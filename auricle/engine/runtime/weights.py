@@ -1,0 +1,108 @@
+"""Weights: checked against a module's declaration, then stored on a device when first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import ggml
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...errors import ModelError
+from ..devices.context import DTYPES, Context, Value, upload
+from ..graph.module import Module
+from ..graph.node import Node, Shape
+from ..graph.tensor import node_of
+
+if TYPE_CHECKING:
+    from ..devices.backend import Backend
+
+_NAMES_SHOWN = 4
+
+
+def check_weights(module: Module, shapes: Mapping[str, Shape], origin: str) -> None:
+    """Loading is strict: the same names, and the same shapes."""
+    expected = module.parameters()
+    problems = [
+        f"{kind} {', '.join(names[:_NAMES_SHOWN])}"
+        + (f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else "")
+        for kind, names in (
+            ("missing", [name for name in expected if name not in shapes]),
+            ("unexpected", [str(name) for name in shapes if name not in expected]),
+        )
+        if names
+    ]
+    if problems:
+        raise ModelError(f"{origin}: {'; '.join(problems)}")
+    for name, parameter in expected.items():
+        if tuple(shapes[name]) != parameter.shape:
+            raise ModelError(
+                f"{origin}: {name} has shape {tuple(shapes[name])}, expected {parameter.shape}"
+            )
+
+
+class WeightStore:
+    """Owns the device's copy of each weight, in each form asked for. Plans share them."""
+
+    def __init__(self, backend: Backend, module: Module, values: Mapping[str, ArrayLike]) -> None:
+        self._backend = backend
+        self._values = values
+        self._names = {node_of(parameter): name for name, parameter in module.parameters().items()}
+        self._stored: dict[Hashable, Value] = {}
+        self._allocations: list[tuple[Context, Any]] = []
+
+    def name(self, weight: Node) -> str:
+        """The name of a weight, or of the first one that it is derived from."""
+        if weight.op == "derived":
+            return next((self.name(source) for source in weight.inputs.values()), "")
+        if weight not in self._names:
+            raise ValueError(
+                f"a Parameter of shape {weight.shape} is used, but is no attribute of the module"
+            )
+        return self._names[weight]
+
+    def read(self, weight: Node) -> NDArray[np.float32]:
+        if weight.op == "parameter":
+            return np.ascontiguousarray(self._values[self.name(weight)], np.float32)
+        sources = (self.read(source) for source in weight.inputs.values())
+        values = weight.attrs["function"](*sources, *weight.attrs["arguments"])
+        return np.ascontiguousarray(values, np.float32)
+
+    def plain(self, weight: Node, dtype: str = "f32") -> Value:
+        def fill(value: Value) -> None:
+            upload(value, self.read(weight).astype(DTYPES[dtype][1], copy=False))
+
+        return self.stored((weight.weight_key, dtype), weight.shape, dtype, fill)
+
+    def arranged(self, key: Hashable, arrange: Callable[[], NDArray[Any]], dtype: str) -> Value:
+        """A form whose shape is known only once it is made."""
+        if key not in self._stored:
+            array = arrange()
+            self.stored(key, array.shape, dtype, lambda value: upload(value, array))
+        return self._stored[key]
+
+    def stored(
+        self, key: Hashable, shape: Shape, dtype: str, fill: Callable[[Value], None]
+    ) -> Value:
+        if key not in self._stored:
+            context = Context(1)
+            value = context.leaf(shape, dtype)
+            buffer = ggml.ggml_backend_alloc_ctx_tensors(context.handle, self._backend.handle)
+            if not buffer:
+                context.free()
+                raise self._backend.out_of_memory("the weights")
+            self._allocations.append((context, buffer))
+            ggml.ggml_backend_buffer_set_usage(buffer, ggml.GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
+            self._backend.prefer_huge_pages(value.contents.data, ggml.ggml_nbytes(value))
+            fill(value)
+            self._stored[key] = value
+        return self._stored[key]
+
+    def free(self) -> None:
+        self._stored.clear()
+        self._values = {}
+        while self._allocations:
+            context, buffer = self._allocations.pop()
+            ggml.ggml_backend_buffer_free(buffer)
+            context.free()

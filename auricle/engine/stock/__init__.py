@@ -1,0 +1,1 @@
+"""The lowering to ggml's own ops, which serves any device."""

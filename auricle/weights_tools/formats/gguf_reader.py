@@ -1,0 +1,85 @@
+"""Parses a GGUF file's header, trusting none of it.
+
+The `gguf` package's reader sizes its work by the header's counts, and is slow to import.
+"""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from ...engine.weight_types import WEIGHT_TYPES_BY_CODE
+from .stored import Cursor, MappedFile, StoredTensor
+
+MAGIC = b"GGUF"
+ARCHITECTURE_KEY = "general.architecture"
+
+_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_MAX_KEYS, _MAX_TENSORS, _MAX_ITEMS, _MAX_STRING = 1 << 12, 1 << 16, 1 << 20, 1 << 26
+_DEFAULT_ALIGNMENT = 32
+
+
+def is_gguf(path: Path | None) -> bool:
+    if not path or path.is_dir():
+        return False
+    with closing(MappedFile(path)) as file:
+        return file.starts_with(MAGIC)
+
+
+class GgufReader:
+    def __init__(self, file: MappedFile) -> None:
+        self._file = file
+        self._cursor = cursor = Cursor(file)
+        if not file.starts_with(MAGIC):
+            raise file.error("is not a GGUF file")
+        _, version = cursor.unpack("4sI")
+        if version not in (2, 3):
+            raise file.error(f"has GGUF version {version}; Auricle reads 2 and 3, little-endian")
+        self._tensor_count = cursor.count("Q", "the number of tensors", _MAX_TENSORS)
+        self._items_left = _MAX_ITEMS
+        self.metadata: dict[str, Any] = {}
+        for _ in range(cursor.count("Q", "the number of keys", _MAX_KEYS)):
+            key = self._string()
+            self.metadata[key] = self._value(*cursor.unpack("I"))
+
+    def tensors(self) -> dict[str, StoredTensor]:
+        """Apart from the metadata, so that another program's file is refused for what it is."""
+        cursor, file = self._cursor, self._file
+        entries: list[tuple[Any, ...]] = []
+        for _ in range(self._tensor_count):
+            name = self._string()
+            shape = cursor.unpack(f"{cursor.count('I', 'a number of axes', 4)}Q")[::-1]
+            entries.append((name, shape, *cursor.unpack("IQ")))
+        alignment = self.metadata.get("general.alignment", _DEFAULT_ALIGNMENT)
+        if type(alignment) is not int or alignment < 8 or alignment % 8:
+            raise file.error(f"is damaged: its alignment is {alignment!r:.40}")
+
+        data_start, free_from, tensors = cursor.offset + -cursor.offset % alignment, 0, {}
+        for name, shape, code, offset in sorted(entries, key=lambda entry: entry[3]):
+            if code not in WEIGHT_TYPES_BY_CODE:
+                raise file.error(f"{name} has ggml type {code}, which Auricle does not read")
+            if name in tensors or offset % alignment or offset < free_from:
+                raise file.error(f"is damaged: {name} is repeated, misaligned or overlaps another")
+            tensors[name] = file.tensor(
+                name, shape, WEIGHT_TYPES_BY_CODE[code], data_start + offset
+            )
+            free_from = offset + tensors[name].type.size(shape)
+        return tensors
+
+    def _string(self) -> str:
+        length = self._cursor.count("Q", "a string's length", _MAX_STRING)
+        return self._cursor.take(length).decode(errors="replace")
+
+    def _value(self, kind: int, nested: bool = False) -> Any:
+        if kind in _SCALARS:
+            return self._cursor.unpack(_SCALARS[kind])[0]
+        if kind == _STRING:
+            return self._string()
+        if kind != _ARRAY or nested:
+            raise self._file.error(f"is damaged: a key has the unknown type {kind}")
+        (item_kind,) = self._cursor.unpack("I")
+        count = self._cursor.count("Q", "an array's length", self._items_left)
+        self._items_left -= count
+        return tuple(self._value(item_kind, nested=True) for _ in range(count))

@@ -1,0 +1,82 @@
+"""Writes a model as GGUF, a tensor at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from ...engine.weight_types import WeightType
+from ...errors import ModelError
+from ...files import cause_of, replacing
+from ..model_file import ModelFile
+from .stored import StoredTensor
+
+# Told the tensors written so far, and their total.
+Progress = Callable[[int, int], None]
+
+_KINDS = gguf.GGUFValueType
+_VALUE_KINDS = {bool: _KINDS.BOOL, int: _KINDS.UINT32, float: _KINDS.FLOAT32, str: _KINDS.STRING}
+
+
+def write_gguf(
+    source: ModelFile,
+    types: Mapping[str, WeightType],
+    output: Path,
+    progress: Progress | None = None,
+    partial: Path | None = None,
+) -> None:
+    where = source.files[0].path if source.files else output
+    try:
+        with replacing(output, partial) as file:
+            alignment = _write_header(source, types, file)
+            for done, (name, tensor) in enumerate(source.tensors.items(), 1):
+                data = _encoded(f"{where}: {name}", tensor, types[name])
+                file.write(data.data)
+                file.write(bytes(-data.size % alignment))
+                if progress:
+                    progress(done, len(types))
+    except OSError as error:
+        raise ModelError(f"{output}: cannot be written: {cause_of(error)}") from None
+
+
+def _write_header(source: ModelFile, types: Mapping[str, WeightType], file: BinaryIO) -> int:
+    writer = gguf.GGUFWriter(None, source.model.architecture)
+    if any(weight_type.block > 1 for weight_type in types.values()):
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    for key, value in source.metadata().items():
+        if isinstance(value, tuple):
+            writer.add_key_value(key, list(value), _KINDS.ARRAY, _KINDS.UINT32)
+        else:
+            writer.add_key_value(key, value, _VALUE_KINDS[type(value)])
+    for name, tensor in source.tensors.items():
+        code, size = gguf.GGMLQuantizationType(types[name].code), types[name].size(tensor.shape)
+        writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, code)
+
+    # Handed our file, the writer does not open one of its own.
+    files: Any = [file]
+    writer.fout, writer.state = files, gguf.WriterState.EMPTY
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.write_padding(file, file.tell())
+    return int(writer.data_alignment)
+
+
+def _encoded(what: str, tensor: StoredTensor, weight_type: WeightType) -> NDArray[np.uint8]:
+    values = tensor.read()
+    peak = max(values.max(), -values.min())
+    if not np.isfinite(peak):
+        raise ModelError(f"{what} holds NaN or infinite values")
+    if tensor.raw and tensor.type == weight_type:
+        return tensor.raw()
+    # ggml's quantisers assert on values whose squares leave float32's range.
+    if weight_type.block == 1 or peak < 1e9:
+        data = weight_type.encode(values)
+        if np.isfinite(weight_type.decode(data, tensor.shape)).all():
+            return data
+    raise ModelError(f"{what} reaches {peak:.3g}, which overflows {weight_type.name}; use f32")

@@ -1,0 +1,134 @@
+"""Tensors that stay in their file until they are needed."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+import struct
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...engine.weight_types import WEIGHT_TYPES, WeightType
+from ...errors import ModelError
+from ...files import cause_of
+
+Floats = NDArray[np.float32]
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """`read` gives float32 values. `raw`, if there is one, gives the bytes of `type`."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], Floats]
+    type: WeightType = WEIGHT_TYPES["f32"]
+    raw: Callable[[], NDArray[np.uint8]] | None = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.read(), dtype)
+
+
+class MappedFile:
+    """A model file, mapped into memory. Every range is checked against its real size."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise self.error("is not a regular file")
+            descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            self._descriptor = descriptor
+            self._close_descriptor = weakref.finalize(self, os.close, descriptor)
+            self._stamp = self._current_stamp()
+            self.size = self._stamp[0]
+            if not self.size:
+                raise self.error("is empty")
+            self._map = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise self.error(cause_of(error)) from None
+        if self.starts_with(_LFS_POINTER):
+            raise self.error("is a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+    def error(self, problem: str) -> ModelError:
+        return ModelError(f"{self.path}: {problem}")
+
+    def starts_with(self, magic: bytes) -> bool:
+        return self._map[: len(magic)] == magic
+
+    def check_range(self, offset: int, size: int, what: str) -> None:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise self.error(
+                f"is cut off or damaged: {what} ends at byte {offset + size:,} of {self.size:,}"
+            )
+
+    def bytes_at(self, offset: int, size: int, what: str) -> bytes:
+        self.check_range(offset, size, what)
+        return self._map[offset : offset + size]
+
+    def convert(self, offset: int, size: int, function: Callable[[NDArray[np.uint8]], Any]) -> Any:
+        """`function` of a range of bytes. It must copy: the pages are let go afterwards."""
+        # Touching a mapping past the end of a file that has shrunk kills the process.
+        if self._current_stamp() != self._stamp:
+            raise self.error("was changed while in use; load it again")
+        result = function(np.frombuffer(self._map, np.uint8, size, offset))
+        if size and hasattr(mmap, "MADV_DONTNEED"):
+            spare = offset % mmap.PAGESIZE
+            self._map.madvise(mmap.MADV_DONTNEED, offset - spare, size + spare)
+        return result
+
+    def tensor(
+        self, name: str, shape: tuple[int, ...], weight_type: WeightType, offset: int
+    ) -> StoredTensor:
+        if not shape or min(shape) < 1 or shape[-1] % weight_type.block:
+            raise self.error(f"{name} has the impossible shape {shape} for {weight_type.name}")
+        size = weight_type.size(shape)
+        self.check_range(offset, size, name)
+        return StoredTensor(
+            shape,
+            lambda: self.convert(offset, size, lambda data: weight_type.decode(data, shape)),
+            weight_type,
+            lambda: self.convert(offset, size, np.copy),
+        )
+
+    def close(self) -> None:
+        # A traceback may still hold a view; the mapping then goes when that does.
+        with suppress(BufferError):
+            self._map.close()
+        self._close_descriptor()
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+class Cursor:
+    """Reads a header's little-endian fields in order."""
+
+    def __init__(self, file: MappedFile, offset: int = 0) -> None:
+        self.file = file
+        self.offset = offset
+
+    def take(self, size: int, what: str = "the header") -> bytes:
+        data = self.file.bytes_at(self.offset, size, what)
+        self.offset += size
+        return data
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
+
+    def count(self, layout: str, what: str, most: int) -> int:
+        """A count or length, which must be plausible before anything is sized by it."""
+        (value,) = self.unpack(layout)
+        if not 0 <= value <= most:
+            raise self.file.error(f"is damaged: {what} is {value:,}, outside 0 to {most:,}")
+        return int(value)

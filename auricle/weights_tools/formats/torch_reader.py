@@ -1,0 +1,182 @@
+"""Reads what `torch.save` writes, in its zip form and its older one, without PyTorch."""
+
+from __future__ import annotations
+
+import io
+import math
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ...engine.weight_types import WEIGHT_TYPES
+from .checkpoint import Checkpoint, openai_config, unreadable_tensor
+from .inert_pickle import Call, Name, Persistent, Refused, read_pickle
+from .stored import Cursor, Floats, MappedFile, StoredTensor
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_MAX_PICKLE_BYTES = 32 << 20
+_CHECKSUM_STEP = 16 << 20
+
+_TENSOR, _PARAMETER = "torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_parameter"
+_WEIGHT_STORAGES = {"Float": "f32", "Half": "f16", "BFloat16": "bf16"}
+_ELEMENT_BYTES = {"Float": 4, "Half": 2, "BFloat16": 2, "Double": 8, "Long": 8, "Int": 4}
+_ELEMENT_BYTES |= {"Short": 2, "Char": 1, "Byte": 1, "Bool": 1}
+_STORAGES = {f"torch.{kind}Storage": kind for kind in _ELEMENT_BYTES}
+_ALLOWED = {_TENSOR, _PARAMETER, *_STORAGES}
+# Where OpenAI's files, and common training scripts, keep the weights.
+_STATE_KEYS = ("model_state_dict", "state_dict", "model")
+
+
+class _Storage(NamedTuple):
+    offset: int
+    size: int
+    verify: Callable[[], None] = lambda: None
+
+
+class _View(NamedTuple):
+    """A tensor as the pickle describes it. Offsets and strides count elements."""
+
+    kind: str
+    storage: str
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+def is_torch(file: MappedFile) -> bool:
+    start = file.bytes_at(0, min(file.size, 32), "the header")
+    return start.startswith(_ZIP_MAGIC) or (start[0] == 0x80 and _LEGACY_MAGIC in start)
+
+
+def read_torch(file: MappedFile) -> Checkpoint:
+    try:
+        content, storages = (_open_zip if file.starts_with(_ZIP_MAGIC) else _open_legacy)(file)
+        views = _views(content)
+    except Refused as error:
+        raise file.error(f"is refused: {error}, which is no part of a plain state dict") from None
+    except ValueError as error:
+        raise file.error(f"is cut off or damaged: {error}") from None
+
+    tensors = {name: _tensor(file, name, view, storages) for name, view in views.items()}
+    checkpoint = Checkpoint(str(file.path), "pytorch", tensors, [file])
+    if isinstance(dims := content.get("dims"), dict):
+        checkpoint.format = "openai"
+        checkpoint.config = openai_config(dims, tensors)
+    return checkpoint
+
+
+def _open_zip(file: MappedFile) -> tuple[Any, dict[str, _Storage]]:
+    try:
+        with zipfile.ZipFile(file.path) as archive:
+            entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
+    except (zipfile.BadZipFile, OSError, NotImplementedError, OverflowError, struct.error) as error:
+        raise ValueError(error) from None
+    if "data.pkl" not in entries:
+        raise file.error("is a zip archive, but not one that torch.save wrote")
+    records = {name: _zip_record(file, entry) for name, entry in entries.items()}
+
+    def whole(name: str) -> bytes:
+        if records[name].size > _MAX_PICKLE_BYTES:
+            raise ValueError(f"{name} is over the limit of {_MAX_PICKLE_BYTES >> 20} MiB")
+        records[name].verify()
+        return file.bytes_at(records[name].offset, records[name].size, name)
+
+    if "byteorder" in records and whole("byteorder") != b"little":
+        raise file.error("is big-endian, which Auricle does not read")
+    storages = {name.removeprefix("data/"): record for name, record in records.items()}
+    return read_pickle(io.BytesIO(whole("data.pkl")), _ALLOWED), storages
+
+
+def _zip_record(file: MappedFile, entry: zipfile.ZipInfo) -> _Storage:
+    cursor = Cursor(file, entry.header_offset)
+    magic, name_length, extra_length = cursor.unpack("4s22xHH")
+    offset, size = cursor.offset + name_length + extra_length, entry.compress_size
+    if magic != _ZIP_MAGIC:
+        raise ValueError(f"{entry.filename} is not where the directory says")
+    file.check_range(offset, size, entry.filename)
+
+    @cache
+    def verify() -> None:
+        if entry.compress_type != zipfile.ZIP_STORED:
+            raise file.error(f"has {entry.filename} compressed, which torch.save never does")
+        checksum = 0
+        for start in range(offset, offset + size, _CHECKSUM_STEP):
+            length = min(_CHECKSUM_STEP, offset + size - start)
+            checksum = file.convert(start, length, partial(_continued_crc, checksum))
+        # PyTorch can be told to leave checksums at zero.
+        if entry.CRC not in (0, checksum):
+            raise file.error(f"is damaged: {entry.filename} fails its checksum")
+
+    return _Storage(offset, size, verify)
+
+
+def _continued_crc(checksum: int, data: Any) -> int:
+    return zlib.crc32(data, checksum)
+
+
+def _open_legacy(file: MappedFile) -> tuple[Any, dict[str, _Storage]]:
+    """Five pickles, the last of which lists the storages that follow, each after its length."""
+    stream = io.BytesIO(file.bytes_at(0, min(file.size, _MAX_PICKLE_BYTES), "the header"))
+    _, _, _, content, keys = (read_pickle(stream, _ALLOWED) for _ in range(5))
+    kinds = {view.storage: view.kind for view in _views(content).values()}
+    if not isinstance(keys, list) or not all(type(key) is str and key in kinds for key in keys):
+        raise ValueError("its list of storages does not match its tensors")
+    cursor, storages = Cursor(file, stream.tell()), {}
+    for key in keys:
+        size = cursor.count("q", "a storage's length", file.size) * _ELEMENT_BYTES[kinds[key]]
+        file.check_range(cursor.offset, size, f"storage {key}")
+        storages[key] = _Storage(cursor.offset, size)
+        cursor.offset += size
+    return content, storages
+
+
+def _views(content: Any) -> dict[str, _View]:
+    if not isinstance(content, dict):
+        raise ValueError("it holds no dictionary of tensors")
+    state = next((content[k] for k in _STATE_KEYS if isinstance(content.get(k), dict)), content)
+    return {name: _view(name, call) for name, call in state.items() if isinstance(call, Call)}
+
+
+def _view(name: str, call: Any) -> _View:
+    if call.function == _PARAMETER and call.arguments:
+        call = call.arguments[0]
+    match call:
+        case Call(
+            str(function),
+            (Persistent(("storage", Name(kind), str(key), *_)), offset, [*shape], [*strides], *_),
+        ) if function == _TENSOR and kind in _STORAGES and len(shape) == len(strides) <= 8:
+            if all(type(size) is int and 0 <= size < 2**62 for size in (offset, *shape, *strides)):
+                return _View(_STORAGES[kind], key, offset, tuple(shape), tuple(strides))
+    raise ValueError(f"the description of {name} is malformed")
+
+
+def _tensor(
+    file: MappedFile, name: str, view: _View, storages: Mapping[str, _Storage]
+) -> StoredTensor:
+    shape, count = view.shape, math.prod(view.shape)
+    if view.kind not in _WEIGHT_STORAGES or not shape or not count:
+        return unreadable_tensor(file, name, shape, view.kind.lower())
+    weight_type, width = WEIGHT_TYPES[_WEIGHT_STORAGES[view.kind]], _ELEMENT_BYTES[view.kind]
+    strides = [stride if size > 1 else 0 for size, stride in zip(shape, view.strides, strict=True)]
+    reach = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    storage = storages.get(view.storage)
+    # A tensor may repeat no element, or a small file could ask for any amount of memory.
+    if not storage or count > reach or (view.offset + reach) * width > storage.size:
+        raise file.error(f"is cut off or damaged: {name}, of shape {shape}, exceeds its storage")
+
+    def gathered(data: Any) -> Floats:
+        elements = as_strided(data.view(f"u{width}"), shape, [s * width for s in strides])
+        return weight_type.decode(np.ascontiguousarray(elements).reshape(-1).view(np.uint8), shape)
+
+    def read() -> Any:
+        storage.verify()
+        return file.convert(storage.offset + view.offset * width, reach * width, gathered)
+
+    return StoredTensor(shape, read, weight_type)

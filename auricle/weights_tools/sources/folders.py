@@ -1,0 +1,154 @@
+"""The files of a checkpoint, by name: in a folder on disk, or in a repository on the hub."""
+
+from __future__ import annotations
+
+import json
+import os
+from abc import ABC, abstractmethod
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...errors import ModelError
+from ...files import cause_of
+from ..formats.stored import MappedFile
+from .source import MODEL_SUFFIXES
+
+_MAX_JSON_BYTES = 32 << 20
+_NO_WEIGHTS = "holds no config.json with model.safetensors or pytorch_model.bin"
+
+
+class Folder(ABC):
+    name: str
+
+    @abstractmethod
+    def find(self, file: str) -> Path | None:
+        """Where the file is on this machine, or None if the checkpoint has no such file."""
+
+    @abstractmethod
+    def only_model_file(self) -> Path:
+        """For a folder with none of the usual names. Raises an error that says what it lacks."""
+
+    def origin(self) -> dict[str, str]:
+        return {}
+
+    def json(self, file: str) -> dict[str, Any] | None:
+        if not (path := self.find(file)):
+            return None
+        with closing(MappedFile(path)) as mapped:
+            if mapped.size > _MAX_JSON_BYTES:
+                raise mapped.error(f"is larger than the limit of {_MAX_JSON_BYTES >> 20} MiB")
+            try:
+                content = json.loads(mapped.bytes_at(0, mapped.size, "the text"))
+            except (ValueError, RecursionError) as error:
+                raise mapped.error(f"is not valid JSON: {error}") from None
+            if not isinstance(content, dict):
+                raise mapped.error("is not a JSON object")
+            return content
+
+
+class LocalFolder(Folder):
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+
+    def find(self, file: str) -> Path | None:
+        # A dangling link counts, so that it is reported and not taken for an absent option.
+        return self.path / file if os.path.lexists(self.path / file) else None
+
+    def only_model_file(self) -> Path:
+        try:
+            names = sorted(name for name in os.listdir(self.path) if not name.startswith("."))
+        except OSError as error:
+            raise ModelError(f"{self.name}: {cause_of(error)}") from None
+        files = [n for n in names if n.endswith(MODEL_SUFFIXES) and n != "training_args.bin"]
+        if len(files) == 1 and not files[0].endswith(".gguf"):
+            return self.path / files[0]
+        if choices := files or [name for name in names if name.startswith("checkpoint-")]:
+            raise ModelError(
+                f"{self.name}: is not one checkpoint; name one of {', '.join(choices[:8])}"
+            )
+        raise ModelError(f"{self.name}: {_NO_WEIGHTS}")
+
+
+class HubFolder(Folder):
+    """Fetches a file when it is asked for. The hub's client sees to tokens and offline mode."""
+
+    def __init__(self, repository: str, revision: str | None) -> None:
+        self.name, self._revision = repository, revision
+        self._commit: str | None = None
+
+    def origin(self) -> dict[str, str]:
+        return {"repository": self.name, "commit": self._commit or ""}
+
+    def find(self, file: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+
+        # After the first file, the same commit, even if the branch moves meanwhile.
+        revision, offline = self._commit or self._revision, not self._is_reachable
+        try:
+            path = Path(
+                hf_hub_download(self.name, file, revision=revision, local_files_only=offline)
+            )
+        # The client's errors, its HTTP library's and the disk's share no base.
+        except Exception as error:
+            # Offline, the files in the hub's cache are all that there is. And a mirror's 404 does
+            # not say what is missing, as the hub's does.
+            is_absent = _status(error) == 404 and not isinstance(
+                error, errors.RevisionNotFoundError
+            )
+            if is_absent or (offline and isinstance(error, errors.LocalEntryNotFoundError)):
+                return None
+            raise self._failure(error) from None
+        self._commit = path.parent.name
+        return path
+
+    def only_model_file(self) -> Path:
+        if not self._is_reachable:
+            raise self._failure(None)
+        raise ModelError(f"{self.name}: {_NO_WEIGHTS if self._commit else self._unknown}")
+
+    @property
+    def _unknown(self) -> str:
+        at = f" at revision {self._revision!r}" if self._revision else ""
+        return (
+            f"is neither a local path nor a model that the hub serves{at}; "
+            "check the name, and for a private model set HF_TOKEN"
+        )
+
+    @cached_property
+    def _is_reachable(self) -> bool:
+        """Asked once: without a network, each download would retry for half a minute."""
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+        try:
+            get_hf_file_metadata(hf_hub_url(self.name, "config.json", revision=self._revision))
+        except Exception as error:
+            return _status(error) is not None
+        return True
+
+    def _failure(self, error: Exception | None) -> ModelError:
+        from huggingface_hub import constants, errors
+
+        if isinstance(error, errors.GatedRepoError):
+            problem = "is gated: accept its terms on the hub, and set HF_TOKEN"
+        elif isinstance(error, errors.RevisionNotFoundError):
+            problem = f"has no revision {self._revision!r}"
+        elif _status(error) in (401, 403, 404):
+            problem = self._unknown
+        elif constants.HF_HUB_OFFLINE:
+            problem = "is not cached, and HF_HUB_OFFLINE forbids fetching it"
+        elif error is None or isinstance(error, errors.LocalEntryNotFoundError):
+            problem = "is not cached, and the hub cannot be reached; check the network"
+        else:
+            problem = f"could not be fetched: {cause_of(error).splitlines()[0]}"
+        return ModelError(f"{self.name}: {problem}")
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The HTTP status behind an error, if a server answered at all."""
+    if error is None:
+        return None
+    return getattr(getattr(error, "response", None), "status_code", None) or _status(
+        error.__cause__
+    )
