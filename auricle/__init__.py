@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .corpus.batch_encoder import BatchEncoder
     from .corpus.job import embed
     from .encoding.encoder import Encoder, load
-    from .engine.devices.registry import devices
+    from .engine.internal import devices
     from .weights_tools.convert import convert
 
 __version__ = "0.1.0"
@@ -35,7 +35,7 @@ _HOMES = {
     "embed": ".corpus.job",
     "Encoder": ".encoding.encoder",
     "load": ".encoding.encoder",
-    "devices": ".engine.devices.registry",
+    "devices": ".engine.internal",
     "convert": ".weights_tools.convert",
 }
 

@@ -11,7 +11,7 @@ from typing import Any
 _MOVED = {
     "corpus.batches": {"BatchEncoder": "corpus.batch_encoder.BatchEncoder"},
     "encoder": {"Encoder": "encoding.encoder.Encoder", "load": "encoding.encoder.load"},
-    "engine.backend": {"Settings": "engine.devices.backend.Settings"},
+    "engine.backend": {"Settings": "engine.devices.execution.Execution"},
     "engine.module": {name: f"engine.graph.module.{name}" for name in ("Module", "Parameter")},
     "engine.node": {"Node": "engine.graph.node.Node"},
     "weights_tools.source": {"Source": "weights_tools.sources.source.Source"},

@@ -19,6 +19,9 @@ def throughput(folder, model, files=24, rounds=3):
     import soxr
 
     import auricle
+    from auricle.encoding.encoder import file_of, runner_of
+    from auricle.encoding.options import checked_options
+    from auricle.encoding.pipeline import Input, clips_of, selection_for
     from auricle.tools.workloads import speech
 
     (folder / "mp3").mkdir()
@@ -28,12 +31,16 @@ def throughput(folder, model, files=24, rounds=3):
 
     # The encoder alone: the same clip, with its log-mel ready and nothing written.
     encoder = auricle.load(model)
-    pipeline, options = encoder._pipeline, encoder._checked({})
-    clips = list(pipeline.clips(folder / "one.mp3", options))
+    file, runner = file_of(encoder), runner_of(encoder)
+    options = checked_options(file, {})
+    selection, clips = (
+        selection_for(file.model, options),
+        [*clips_of(Input(folder / "one.mp3"), file, options)],
+    )
     alone, job = [], []
     for _ in range(rounds + 1):
         started = time.perf_counter()
-        for run in [pipeline.runner.submit(options.selection, clips) for _ in range(files)]:
+        for run in [runner.submit(selection, clips) for _ in range(files)]:
             run.result()
         alone.append(time.perf_counter() - started)
         report = auricle.embed(folder / "mp3", folder / "out", model=model, overwrite=True)

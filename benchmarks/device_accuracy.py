@@ -9,7 +9,7 @@ import sys
 import numpy as np
 
 from auricle.encoding.encoder import Encoder
-from auricle.engine.devices.backend import Settings
+from auricle.engine.internal import Execution
 from auricle.tools.workloads import SAMPLE, read_samples, relative_error, speech
 from auricle.weights_tools.sources.source import Source
 
@@ -47,10 +47,10 @@ recordings = [read_samples(file, end=arguments.end) for file in arguments.audio]
 for model in arguments.models.split():
     budgets = WHISPER_BUDGETS if "whisper" in model else WAV2VEC2_BUDGETS
     clips = recordings if "whisper" in model else recordings + telephone_sounds()
-    reference = states(model, clips, Settings("cpu", "exact"))
+    reference = states(model, clips, Execution("cpu", "exact"))
     for lowering in arguments.lowerings.split():
         for precision, budget in budgets.items():
-            results = states(model, clips, Settings(arguments.device, precision, None, lowering))
+            results = states(model, clips, Execution(arguments.device, precision, None, lowering))
             pairs = zip(results, reference, strict=True)
             errors = [list(map(relative_error, *pair)) for pair in pairs]
             median, worst = np.median(errors, 0).max(), np.max(errors)

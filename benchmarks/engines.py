@@ -128,11 +128,11 @@ def c_translate(model, example, threads):
 
 def ours(model, example, threads, precision="fast", lowering="best"):
     from auricle.encoding.encoder import Encoder
-    from auricle.engine.devices.backend import Settings
+    from auricle.engine.internal import Execution
     from auricle.weights_tools.sources.source import Source
 
     encoder = Encoder(
-        Source.parse(checkpoint(model)), Settings("cpu", precision, threads, lowering)
+        Source.parse(checkpoint(model)), Execution("cpu", precision, threads, lowering)
     )
     if is_whisper(model):
         return encoder.encode_mel

@@ -13,13 +13,13 @@ import transformers
 from savings import interleaved
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-from auricle.encoding.options import Options
-from auricle.encoding.pipeline import Pipeline
-from auricle.engine.devices.backend import Settings
-from auricle.engine.graph.packing import Clip
+from auricle.encoding.encoder import Encoder, runner_of
+from auricle.engine.internal import Clip, Execution
+from auricle.models.base import Selection
 from auricle.models.wav2vec2 import Wav2Vec2, Wav2Vec2Config
 from auricle.models.whisper import Whisper
 from auricle.tools.workloads import LARGE_CONFIG, with_random_weights
+from auricle.weights_tools.sources.source import Source
 
 
 def whisper(**sizes):
@@ -90,12 +90,14 @@ def race(shape, device, contenders, rounds):
     ours = {}
     for contender in contenders:
         lowering, precision = contender.split("-")
-        ours[contender] = Pipeline(file, Settings(device, precision, None, lowering)).runner
-    selection = Options.checked(model, {}).selection
+        ours[contender] = runner_of(
+            Encoder(Source(shape), Execution(device, precision, None, lowering), file)
+        )
+    selection = Selection(model, ())
 
     for batch in (1, 16):
         values = np.random.default_rng(0).uniform(-1, 1, (batch, *window)).astype(np.float32)
-        clips = [Clip(item.reshape(-1, window[-1]).T, range(1500)) for item in values]
+        clips = [Clip(item.reshape(-1, window[-1]).T) for item in values]
         cases = {
             name: lambda runner=runner, clips=clips: runner.submit(selection, clips).result()
             for name, runner in ours.items()

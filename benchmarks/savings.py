@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 import auricle
+from auricle.encoding.encoder import runner_of
 from auricle.tools.bench import peak_memory
 from auricle.tools.workloads import speech
 
@@ -51,7 +52,7 @@ def main():
             (window[:n] for n in range(first, first + 1000)), padding=0, **rate
         ):
             pass
-        plans = len(two._pipeline.session._plans)
+        plans = len(runner_of(two)._session._plans)
         print(
             f"after {first} distinct lengths: {plans} plans, peak {peak_memory() / 2**20:.0f} MiB"
         )

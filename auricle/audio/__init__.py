@@ -1,3 +1,4 @@
-"""Decoding, resampling and the log-mel."""
+"""Decoding, resampling, windows and the front ends."""
 
+# That of every built-in family. A model's front end says which it takes.
 SAMPLE_RATE = 16000

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..aliases import Floats
 from ..errors import AudioError
-from .recording import BLOCK_FRAMES, MAX_CHANNELS, MAX_RATE, MIN_RATE, Floats, Recording, warn
+from .recording import BLOCK_FRAMES, MAX_CHANNELS, MAX_RATE, MIN_RATE, Recording, warn
 
 _MOST_SPEAKERS = 8
 

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 import av
 import numpy as np
 
+from ..aliases import Floats
 from ..errors import AudioError
-from .recording import BLOCK_FRAMES, Floats, Recording, check_claims, warn, warn_cut_off
+from .recording import BLOCK_FRAMES, Recording, check_claims, warn, warn_cut_off
 
 # Containers that hold their own data. Playlists, and whatever else names another file or a URL,
 # are left out, and no protocol is allowed for good measure.

@@ -12,9 +12,10 @@ from typing import BinaryIO
 
 import soundfile
 
+from ..aliases import Floats
 from ..errors import AudioError
 from . import completeness
-from .recording import BLOCK_FRAMES, Floats, Recording, check_claims, warn, warn_cut_off
+from .recording import BLOCK_FRAMES, Recording, check_claims, warn, warn_cut_off
 
 # Decoders differ by a few frames in how much of an encoder's padding they drop.
 _PADDING_SECONDS = 0.15

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ..aliases import Floats
 from ..errors import AudioError
-from . import SAMPLE_RATE
-from .recording import Floats, Recording, warn
+from .recording import Recording, warn
 
 # Lossy decoders and float files overshoot 1, but never this far.
 _LOUDEST_PLAUSIBLE = 16.0
@@ -20,15 +20,16 @@ _CANCELLED_SHARE = 1e-3
 
 def model_samples(
     recording: Recording,
+    rate: int,
     start: float | None = None,
     end: float | None = None,
     channel: int | None = None,
 ) -> Iterator[Floats]:
     """Blocks of samples. A segment is cut after resampling, so it equals a slice of the whole."""
-    first = round((start or 0) * SAMPLE_RATE)
-    last = math.inf if end is None else round(end * SAMPLE_RATE)
+    first = round((start or 0) * rate)
+    last = math.inf if end is None else round(end * rate)
     position = 0
-    for block in _resampled(_mono(recording, channel), recording.rate):
+    for block in _resampled(_mono(recording, channel), recording.rate, rate):
         wanted = block[max(first - position, 0) : int(min(last - position, len(block)))]
         position += len(block)
         if len(wanted):
@@ -39,7 +40,7 @@ def model_samples(
         raise AudioError(f"{recording.name}: holds no samples")
     if position <= first:
         raise AudioError(
-            f"{recording.name}: start={start:g} is past the end, at {position / SAMPLE_RATE:.3f} s"
+            f"{recording.name}: start={start:g} is past the end, at {position / rate:.3f} s"
         )
 
 
@@ -93,13 +94,13 @@ def _cancels(block: Floats, mono: Floats) -> bool:
     return bool(audible and np.einsum("t,t->", mono, mono) < _CANCELLED_SHARE * mean_energy)
 
 
-def _resampled(blocks: Iterable[Floats], rate: float) -> Iterator[Floats]:
-    if rate == SAMPLE_RATE:
+def _resampled(blocks: Iterable[Floats], own_rate: float, rate: int) -> Iterator[Floats]:
+    if own_rate == rate:
         yield from blocks
         return
     import soxr
 
-    resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1, dtype="float32", quality="HQ")
+    resampler = soxr.ResampleStream(own_rate, rate, 1, dtype="float32", quality="HQ")
     taken = given = 0
     for block in blocks:
         resampled = resampler.resample_chunk(block)
@@ -107,5 +108,5 @@ def _resampled(blocks: Iterable[Floats], rate: float) -> Iterator[Floats]:
         yield resampled
     tail = resampler.resample_chunk(np.empty(0, np.float32), last=True)
     # librosa's count, with its rounding.
-    missing = math.ceil(taken * (SAMPLE_RATE / rate)) - given
+    missing = math.ceil(taken * (rate / own_rate)) - given
     yield np.pad(tail[:missing], (0, max(missing - len(tail), 0)))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .recording import Floats
+from ..aliases import Floats
 
 
 def windows(blocks: Iterable[Floats], size: int, step: int) -> Iterator[Floats]:

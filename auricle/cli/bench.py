@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from ..aliases import PRECISIONS
 from .flags import json_flag, revision_flag, threads_flag, usage_errors
 from .printing import print_table, say
 
@@ -36,7 +37,7 @@ _COLUMNS = {
 @click.argument("model", default="openai/whisper-base")
 @revision_flag
 @click.option("--device", "devices", multiple=True, help="Repeatable.  [default: every device]")
-@click.option("--precision", type=click.Choice(["fast", "exact"]), help="[default: both]")
+@click.option("--precision", type=click.Choice(PRECISIONS), help="[default: each]")
 @threads_flag
 @click.option("--runs", type=click.IntRange(1), default=10, show_default=True)
 @click.option("--profile", is_flag=True, help="Also give the time of each layer and each op.")
@@ -58,17 +59,17 @@ def bench(
     MODEL is as for embed, or large-v3-shape for that shape with random weights. The error is
     against exact precision on the CPU.
     """
-    from ..engine.devices import registry
-    from ..engine.devices.backend import Settings
+    from ..engine.internal import Execution, device_name
+    from ..engine.internal import devices as find_devices
     from ..tools.bench import Benchmark
 
-    names = [registry.find_device(name)[0].name for name in devices]
-    precisions: list[Any] = [precision] if precision else ["exact", "fast"]
+    names = [device_name(name) for name in devices]
+    precisions: list[Any] = [precision] if precision else list(PRECISIONS)
     benchmark, results = Benchmark(model, revision, runs, threads), []
     with usage_errors():
         targets = [
-            Settings(name, each, threads)
-            for name in names or [device.name for device in registry.devices()]
+            Execution(name, each, threads)
+            for name in names or [device.name for device in find_devices()]
             for each in precisions
         ]
         for row in benchmark.measure(targets, profile):

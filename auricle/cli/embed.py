@@ -113,27 +113,24 @@ def _embed_one(
     audio: str, output: str, quiet: bool, format: str, dtype: str, **options: Any
 ) -> None:
     from ..corpus.array_files import write_array
-    from ..encoding.encoder import load
+    from ..encoding.encoder import load, pieces_of
+    from ..encoding.pipeline import Input
 
     if output == "-" and sys.stdout.isatty():
         raise click.UsageError("refusing to write binary data to a terminal")
     if os.path.exists(audio) and os.path.exists(output) and os.path.samefile(audio, output):
         raise click.UsageError(f"{output} is the input")
+    progress = Progress("s of audio", quiet)
+    given = Input(sys.stdin.buffer if audio == "-" else audio, progress=progress)
     with usage_errors():
         encoder = load(**{name: options.pop(name) for name in LOAD_FLAGS})
-        checked = encoder._checked(options)
+        pieces = pieces_of(encoder, given, options)
 
-    source = sys.stdin.buffer if audio == "-" else audio
     path = None if output == "-" else Path(output)
     spool = path.parent if path and (path.is_file() or not path.exists()) else None
     try:
-        with (
-            Progress("s of audio", quiet) as progress,
-            replacing(path) if path else nullcontext(sys.stdout.buffer) as file,
-        ):
-            write_array(
-                file, encoder._pipeline.pieces(source, checked, progress), format, dtype, spool
-            )
+        with progress, replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
+            write_array(file, pieces, format, dtype, spool)
             file.flush()
     except OSError as error:
         raise AuricleError(f"{output}: cannot be written: {cause_of(error)}") from None

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from ..aliases import PRECISIONS
+from ..encoding.options import OPTIONS, Option
 from .printing import printable
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -15,10 +17,10 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 LOAD_FLAGS = ("model", "device", "precision", "threads", "revision")
 
 
-def flags(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+def flags(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     def decorate(command: _Command) -> _Command:
-        for option in reversed(options):
-            command = option(command)
+        for decorator in reversed(decorators):
+            command = decorator(command)
         return command
 
     return decorate
@@ -33,29 +35,25 @@ def usage_errors() -> Iterator[None]:
         raise click.UsageError(printable(error)) from None
 
 
-def _layers(context: click.Context, flag: click.Parameter, text: str) -> Any:
-    if text == "all":
-        return text
-    try:
-        indices = [int(part) for part in text.removesuffix(",").split(",")]
-    except ValueError:
-        raise click.BadParameter("expected integers such as 3 or 0,3,-1, or all") from None
-    return indices if "," in text else indices[0]
+class _Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError:
+            self.fail(f"expected {self.name}, got {value!r}", param, ctx)
 
 
-def _pool(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
-    return int(text) if text and text.isdecimal() else text
-
-
-def _padding(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
-    try:
-        return text if text is None or text == "none" else float(text)
-    except ValueError:
-        raise click.BadParameter("expected a number of seconds, or none") from None
-
-
-def _seconds(name: str, help: str) -> Callable[[Any], Any]:
-    return click.option(name, type=float, metavar="SECONDS", help=help)
+def _flag_for(name: str, option: Option) -> Callable[[Any], Any]:
+    word = name.replace("_", "-")
+    if not option.parse:
+        return click.option(f"--{word}/--no-{word}", default=option.default, help=option.help)
+    parsed = _Parsed(option.metavar or name, option.parse)
+    return click.option(
+        f"--{word}", type=parsed, default=option.default, metavar=option.metavar, help=option.help
+    )
 
 
 revision_flag = click.option("--revision", help="A branch, tag or commit of a hub model.")
@@ -76,7 +74,7 @@ load_flags = flags(
     click.option("--device", default="auto", show_default=True, help="See `auricle devices`."),
     click.option(
         "--precision",
-        type=click.Choice(["fast", "exact"]),
+        type=click.Choice(PRECISIONS),
         default="fast",
         show_default=True,
         help="exact is float32 arithmetic; fast may use 16 bits.",
@@ -84,39 +82,4 @@ load_flags = flags(
     threads_flag,
 )
 
-encode_flags = flags(
-    click.option(
-        "--layers",
-        default="-1",
-        show_default=True,
-        callback=_layers,
-        help="Hidden states: 0 is the first block's input, k is block k's output. "
-        "A list (0,3,-1) or `all` adds a leading axis.",
-    ),
-    click.option(
-        "--final-norm/--no-final-norm",
-        default=None,
-        help="Apply the final norm to every layer, or to none.  [default: to the last only]",
-    ),
-    click.option(
-        "--pool",
-        callback=_pool,
-        metavar="mean|max|last|stats|N",
-        help="Remove the frame axis, or average each N frames.",
-    ),
-    click.option(
-        "--padding",
-        callback=_padding,
-        metavar="SECONDS|none",
-        help="Pad by this much, not to the model's context. Much faster on short clips, "
-        "but the features differ.",
-    ),
-    click.option(
-        "--trim/--no-trim", default=True, help="Drop the padding's frames.  [default: trim]"
-    ),
-    _seconds("--window", "Cut long audio into windows this long.  [default: the model's context]"),
-    _seconds("--overlap", "Left context that each later window re-reads.  [default: 0]"),
-    _seconds("--start", "Where the segment to embed starts."),
-    _seconds("--end", "Where it ends."),
-    click.option("--channel", type=int, help="One channel, from 0.  [default: the mean of all]"),
-)
+encode_flags = flags(*(_flag_for(name, option) for name, option in OPTIONS.items() if option.help))

@@ -107,7 +107,7 @@ def info(model: str, revision: str | None, as_json: bool) -> None:
 @json_flag
 def devices(as_json: bool) -> None:
     """List the devices, their memory, and which kernels each uses."""
-    from ..engine.devices.registry import devices as find_devices
+    from ..engine.internal import devices as find_devices
 
     found = find_devices()
     if as_json:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..aliases import Precision
 from ..encoding.encoder import load
 from ..encoding.options import EncodeOptions
-from ..engine.devices.backend import Precision
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -17,9 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from ..encoding.options import Options
-from ..encoding.pipeline import Pipeline
-from ..engine.devices.backend import Settings
+from ..encoding.encoder import Encoder
+from ..encoding.options import EncodeOptions
+from ..encoding.pipeline import selection_for
+from ..engine.internal import Execution
 from ..errors import AuricleError, CorpusError
 from ..files import cause_of
 from ..weights_tools.cache import open_model
@@ -51,8 +52,8 @@ class Assignment:
 
     source: Source
     digest: str
-    settings: Settings
-    options: Mapping[str, Any]
+    execution: Execution
+    options: EncodeOptions
     output: Output
 
 
@@ -63,13 +64,13 @@ def check_installed() -> None:
 
 def embed_items(address: str, assignment: Assignment, items: Sequence[Item]) -> Iterator[Outcome]:
     with _connected(address) as ray:
-        settings, needs, actors = _placement(ray, assignment.settings)
+        execution, needs, actors = _placement(ray, assignment.execution)
         step = max(1, min(_ITEMS_PER_TASK, len(items) // (4 * actors)))
         # As JSON, because Arrow's strings cannot hold every file name.
         tasks = [{"items": json.dumps(items[i : i + step])} for i in range(0, len(items), step)]
         results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
             _Actor,
-            fn_constructor_args=(replace(assignment, settings=settings),),
+            fn_constructor_args=(replace(assignment, execution=execution),),
             compute=ray.data.ActorPoolStrategy(
                 min_size=1, max_size=actors, initial_size=min(actors, len(tasks))
             ),
@@ -89,7 +90,7 @@ def embed_items(address: str, assignment: Assignment, items: Sequence[Item]) -> 
 class _Actor:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
-        self._pipeline: Pipeline | None = None
+        self._encoder: Encoder | None = None
 
     def __call__(self, task: Mapping[str, str]) -> dict[str, str]:
         """The outcomes or, as a string, the reason to stop the job."""
@@ -107,13 +108,12 @@ class _Actor:
             raise CorpusError(
                 f"{job.output.path}: a node does not see it; use a shared file system"
             )
-        if self._pipeline is None:
+        if self._encoder is None:
             file = open_model(job.source)
-            if file.digest() != job.digest:
+            if file.digest(selection_for(file.model, job.options).names) != job.digest:
                 raise CorpusError(f"{job.source.name}: a node has other weights; pin a --revision")
-            self._pipeline = Pipeline(file, job.settings)
-        options = Options.checked(self._pipeline.model, job.options)
-        return worker.embed_items(self._pipeline, options, job.output, items)
+            self._encoder = Encoder(job.source, job.execution, file)
+        return worker.embed_items(self._encoder, job.options, job.output, items)
 
 
 @contextmanager
@@ -150,15 +150,15 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _placement(ray: Any, settings: Settings) -> tuple[Settings, dict[str, int], int]:
-    """Each actor's settings, what it reserves, and how many fit in the cluster."""
+def _placement(ray: Any, execution: Execution) -> tuple[Execution, dict[str, int], int]:
+    """How each actor runs, what it reserves, and how many fit in the cluster."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cores = np.array([int(node.get("CPU", 0)) for node in nodes])
-    if settings.device not in ("auto", "cpu"):
+    if execution.device not in ("auto", "cpu"):
         if not (gpus := sum(int(node.get("GPU", 0)) for node in nodes)):
-            raise CorpusError(f"no node of the Ray cluster has a GPU for {settings.device}")
-        return settings, {"num_cpus": 1, "num_gpus": 1}, gpus
-    threads = settings.threads or int(min([_DEFAULT_THREADS, *cores[cores > 0]]))
+            raise CorpusError(f"no node of the Ray cluster has a GPU for {execution.device}")
+        return execution, {"num_cpus": 1, "num_gpus": 1}, gpus
+    threads = execution.threads or int(min([_DEFAULT_THREADS, *cores[cores > 0]]))
     if not (actors := int((cores // threads).sum())):
         raise CorpusError(f"no node of the Ray cluster has {threads} CPUs for an actor")
-    return replace(settings, device="cpu", threads=threads), {"num_cpus": threads}, actors
+    return replace(execution, device="cpu", threads=threads), {"num_cpus": threads}, actors

@@ -12,17 +12,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..audio import SAMPLE_RATE
-from ..encoding.options import EncodeOptions, Options
-from ..encoding.pipeline import Pipeline
-from ..engine.devices.backend import Precision, Settings
-from ..engine.devices.registry import find_device
+from ..aliases import Precision
+from ..encoding.encoder import Encoder
+from ..encoding.options import EncodeOptions, checked_options, recorded_options
+from ..encoding.pipeline import selection_for
+from ..engine.internal import Execution, device_name
 from ..errors import AuricleWarning, CorpusError
 from ..files import cause_of
 from ..weights_tools.cache import open_model
-from ..weights_tools.model_file import ModelFile
 from ..weights_tools.sources.source import Source
 from .discovery import discover
 from .items import Item, Naming
@@ -86,7 +85,7 @@ def embed(
     A bad file is skipped, and listed in the report. `shard=(i, n)` does one of n parts. `ray` is
     "local" or a cluster's address. `progress` is called after each file. See docs/corpus.md.
     """
-    source, settings = Source.parse(model, revision), Settings(device, precision, threads)
+    source, execution = Source.parse(model, revision), Execution(device, precision, threads)
     index, shards = _checked_shard(shard)
     target = Output.checked(output, format, dtype, f"-{index}-of-{shards}" if shards > 1 else "")
     if target.is_table and not isinstance(options.get("pool"), str):
@@ -98,7 +97,7 @@ def embed(
 
         cluster.check_installed()
     else:
-        find_device(device)
+        device_name(device)
     naming = Naming(keep_extension, keep_path)
     given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if any(os.path.realpath(name) == os.path.realpath(output) for name in given if target.is_table):
@@ -111,22 +110,30 @@ def embed(
     mine = [item for item in items if zlib.crc32(os.fsencode(item.id)) % shards == index]
 
     with closing(open_model(source)) as file:
-        checked = Options.checked(file.model, options)
-        recorded = _recorded_settings(file, settings, checked, target) | asdict(naming)
+        checked = checked_options(file, options)
+        digest = file.digest(selection_for(file.model, checked).names)
+        # All that decides the results. Devices and threads do not, beyond the accuracy budget.
+        settings = {
+            "model_sha256": digest,
+            "precision": precision,
+            **recorded_options(file, checked),
+            "format": target.format,
+            "dtype": target.dtype,
+            **asdict(naming),
+        }
+        defaults = recorded_options(file, {}) | asdict(Naming())
 
         def outcomes(pending: Sequence[Item]) -> Iterator[Outcome]:
             if ray:
-                digest = recorded["model_sha256"]
-                assignment = cluster.Assignment(source, digest, settings, dict(options), target)
+                assignment = cluster.Assignment(source, digest, execution, checked, target)
                 yield from cluster.embed_items(ray, assignment, pending)
                 return
-            pipeline = Pipeline(file, settings)
-            with closing(pipeline.session):
-                yield from embed_items(pipeline, checked, target, pending)
+            with Encoder(source, execution, file) as encoder:
+                yield from embed_items(encoder, checked, target, pending)
 
         try:
             with target.claimed():
-                target.settle(source.name, recorded, items, overwrite)
+                target.settle(source.name, settings, defaults, items, overwrite)
                 pending = mine if overwrite else _unfinished(target, mine)
                 report = Report(len(mine), len(mine) - len(pending))
                 _follow(outcomes(pending) if pending else (), report, target, progress)
@@ -147,25 +154,6 @@ def _checked_shard(shard: tuple[int, int] | None) -> tuple[int, int]:
         raise ValueError(f"there is no shard {index} of {shards}")
     # Schedulers count from 0 or from 1. Either way, every part is done once.
     return index % shards, shards
-
-
-def _recorded_settings(
-    file: ModelFile, settings: Settings, options: Options, target: Output
-) -> dict[str, Any]:
-    """All that decides the results. Devices and threads do not, beyond the accuracy budget."""
-    layers, frame = options.selection.layers, file.model.hop / SAMPLE_RATE
-    plain = ("pool", "padding", "trim", "start", "end", "channel")
-    return {
-        "model_sha256": file.digest(),
-        "precision": settings.precision,
-        "layers": list(layers) if options.stacked else layers[0],
-        "final_norm": options.selection.final_norm,
-        "window": round(options.window * frame, 6),
-        "overlap": round(options.overlap * frame, 6),
-        **{name: getattr(options, name) for name in plain},
-        "format": target.format,
-        "dtype": target.dtype,
-    }
 
 
 def _unfinished(target: Output, items: Sequence[Item]) -> list[Item]:

@@ -138,11 +138,20 @@ class Output:
                 )
 
     def settle(
-        self, model: str, settings: Mapping[str, Any], items: Iterable[Item], overwrite: bool
+        self,
+        model: str,
+        settings: Mapping[str, Any],
+        defaults: Mapping[str, Any],
+        items: Iterable[Item],
+        overwrite: bool,
     ) -> None:
-        """Records the settings, or checks them against those recorded."""
+        """Records the settings, or checks them against those recorded.
+
+        A job from before a setting existed was made with its default.
+        """
         with self.shared_lock():
-            recorded = self._recorded()
+            if recorded := self._recorded():
+                recorded["settings"] = {**defaults, **recorded["settings"]}
             if recorded is None and not overwrite:
                 self.check_is_free(items, {})
                 if self.is_table and os.path.lexists(self.path):
@@ -199,12 +208,13 @@ def _is_shard(text: str) -> bool:
 
 
 def _differences(recorded: Mapping[str, Any], model: str, settings: Mapping[str, Any]) -> str:
-    def said(key: str) -> str:
-        before, now = recorded["settings"].get(key), settings[key]
-        if key == "model_sha256":
-            return f"the model {recorded.get('model')} ({before!s:.12}), not {model} ({now:.12})"
-        return f"{key}={before!r}, not {now!r}"
+    before = recorded["settings"]
 
-    return "; ".join(
-        said(key) for key in settings if recorded["settings"].get(key) != settings[key]
-    )
+    def said(key: str) -> str:
+        then, now = before.get(key), settings.get(key)
+        if key == "model_sha256":
+            return f"the model {recorded.get('model')} ({then!s:.12}), not {model} ({now!s:.12})"
+        return f"{key}={then!r}, " + (f"not {now!r}" if key in settings else "a newer Auricle's")
+
+    keys = [key for key in {**settings, **before} if before.get(key, ...) != settings.get(key, ...)]
+    return "; ".join(map(said, keys))

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.format import write_array_header_1_0
 from numpy.typing import NDArray
 
+from ..aliases import Floats
 from ..errors import CorpusError
 
 TABLE_FORMATS = ("parquet", "npz", "jsonl")
@@ -54,7 +55,7 @@ def write_table(file: BinaryIO, format: str, rows: Sequence[TableRow], vector: V
                 file.write(line.encode() + b"\n")
 
 
-def read_table(path: Path) -> tuple[list[str], list[str], NDArray[np.float32]]:
+def read_table(path: Path) -> tuple[list[str], list[str], Floats]:
     """The ids, the paths, and one flat vector for each row."""
     format = path.suffix.lower()[1:]
     check_can_use(format)

@@ -6,14 +6,13 @@ import errno
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..audio.recording import Floats
-from ..encoding.options import Options
-from ..encoding.pipeline import Pipeline, Tally
-from ..engine.graph.packing import Clip
+from ..aliases import Floats
+from ..encoding.encoder import Encoder, pieces_of_each
+from ..encoding.options import EncodeOptions
+from ..encoding.pipeline import Input
 from ..errors import AuricleError, CorpusError, DeviceError, ModelError
 from ..files import cause_of
 from .array_files import stored_as, write_array
@@ -32,30 +31,30 @@ class Outcome(NamedTuple):
 
 
 def embed_items(
-    pipeline: Pipeline, options: Options, output: Output, items: Iterable[Item]
+    encoder: Encoder, options: EncodeOptions, output: Output, items: Iterable[Item]
 ) -> Iterator[Outcome]:
     """The model computes one batch while this thread writes the last and decodes the next."""
-    started: deque[tuple[Item, str, Tally]] = deque()
+    started: deque[tuple[Item, str, Input]] = deque()
 
-    def inputs() -> Iterator[Iterator[Clip]]:
+    def inputs() -> Iterator[Input]:
         for item in items:
-            # Stamped before it is read, so that a change meanwhile shows on the next run.
-            started.append((item, input_stamp(item), tally := Tally()))
             is_segment = item.start is not None or item.end is not None
-            own = replace(options, start=item.start, end=item.end) if is_segment else options
-            yield pipeline.clips(item.path, own, tally)
+            given = Input(item.path, {"start": item.start, "end": item.end} if is_segment else {})
+            # Stamped before it is read, so that a change meanwhile shows on the next run.
+            started.append((item, input_stamp(item), given))
+            yield given
 
     with closing(Journal(output.state)) as journal:
-        for pieces in pipeline.run(inputs(), options):
-            item, stamp, tally = started.popleft()
+        for pieces in pieces_of_each(encoder, inputs(), options):
+            item, stamp, given = started.popleft()
             try:
                 if output.is_table:
                     vector = stored_as(next(pieces), output.dtype)
-                    journal.add(item, stamp, tally.seconds, 0, vector)
+                    journal.add(item, stamp, given.seconds, 0, vector)
                 else:
                     size = _write(output, item, pieces, journal)
-                    journal.add(item, stamp, tally.seconds, size)
-                outcome = Outcome(item, tally.seconds)
+                    journal.add(item, stamp, given.seconds, size)
+                outcome = Outcome(item, given.seconds)
             except (DeviceError, ModelError):
                 raise
             except Exception as error:

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from ..engine.graph.packing import Clip
-from ..engine.runtime.clip_runner import ClipRunner, Floats, Forward
+from ..aliases import Floats
+from ..engine.internal import Clip, ClipRunner, Forward
 
 # After an input's clips comes its end: None, or the error that cut it short.
 _End = Exception | None
 
 
 @dataclass
-class _Batch:
+class _Pending:
     events: list[Clip | _End] = field(default_factory=list)
     clips: list[Clip] = field(default_factory=list)
     results: Future[list[Floats]] | None = None
@@ -41,6 +41,14 @@ def run_in_batches(
         yield one_input(first)
 
 
+def run_one_by_one(
+    runner: ClipRunner, forward: Forward, inputs: Iterable[Iterable[Clip]]
+) -> Iterator[Iterator[Floats]]:
+    """The same without reading ahead: each result is given before the next clip is asked for."""
+    for clips in inputs:
+        yield (runner.submit(forward, [clip]).result()[0] for clip in clips)
+
+
 def _events(inputs: Iterable[Iterable[Clip]]) -> Iterator[Clip | _End]:
     try:
         for clips in inputs:
@@ -55,8 +63,8 @@ def _events(inputs: Iterable[Iterable[Clip]]) -> Iterator[Clip | _End]:
         yield error
 
 
-def _batches(runner: ClipRunner, events: Iterable[Clip | _End]) -> Iterator[_Batch]:
-    batch = _Batch()
+def _batches(runner: ClipRunner, events: Iterable[Clip | _End]) -> Iterator[_Pending]:
+    batch = _Pending()
 
     def has_room(rows: int) -> bool:
         return runner.fits([*(len(clip.values) for clip in batch.clips), rows])
@@ -65,21 +73,21 @@ def _batches(runner: ClipRunner, events: Iterable[Clip | _End]) -> Iterator[_Bat
         if isinstance(event, Clip):
             if not has_room(len(event.values)):
                 yield batch
-                batch = _Batch()
+                batch = _Pending()
             batch.clips.append(event)
         batch.events.append(event)
         # A failure is reported without waiting for a full batch, which might never come.
         if not has_room(1) or (isinstance(event, Exception) and not batch.clips):
             yield batch
-            batch = _Batch()
+            batch = _Pending()
     yield batch
 
 
 def _results(
-    runner: ClipRunner, forward: Forward, batches: Iterable[_Batch]
+    runner: ClipRunner, forward: Forward, batches: Iterable[_Pending]
 ) -> Iterator[Floats | _End]:
     """Keeps the next batch queued, so that the model works while the caller decodes and writes."""
-    queue: deque[_Batch] = deque()
+    queue: deque[_Pending] = deque()
 
     def finish_oldest() -> Iterator[Floats | _End]:
         batch = queue[0]

@@ -1,4 +1,4 @@
-"""The public encoder."""
+"""The encoder: the one way from audio to features, for users and for the rest of Auricle."""
 
 from __future__ import annotations
 
@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..audio import SAMPLE_RATE
+from ..aliases import Floats, Padding, Precision
 from ..audio.arrays import checked_rate
 from ..audio.opening import is_file, is_series_of_blocks
-from ..audio.recording import Floats
-from ..engine.devices.backend import Precision, Settings
-from ..engine.devices.registry import find_device
-from ..engine.graph.packing import Clip
+from ..engine.internal import Clip, ClipRunner, Execution, device_name
 from ..errors import AudioError, ModelError
 from ..models import Whisper
-from ..models.base import Padding
 from ..weights_tools.cache import open_model
+from ..weights_tools.model_file import ModelFile
 from ..weights_tools.sources.source import Source
-from .options import EncodeOptions, Layers, Options
-from .pipeline import Pipeline
+from .batching import run_in_batches, run_one_by_one
+from .options import EncodeOptions, Layers, checked_options
+from .pipeline import Input, clips_of, finished, selection_for
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -43,47 +41,50 @@ def load(
     A checkpoint is converted once and cached. `precision="exact"` is float32 arithmetic; "fast" may
     use 16 bits. `threads=None` is the cores that this process may use.
     """
-    return Encoder(Source.parse(model, revision), Settings(device, precision, threads))
+    return Encoder(Source.parse(model, revision), Execution(device, precision, threads))
 
 
 class Encoder:
     """Turns audio into features. Make one with `load`.
 
     Audio is a path, bytes, a binary file, a dict from `datasets`, or an array with `sample_rate=`.
-    The options are `layers`, `final_norm`, `pool`, `padding`, `trim`, `window`, `overlap`, `start`,
-    `end` and `channel`. One encoder may be shared by threads, forked and pickled.
+    docs/api.md lists the options. One encoder may be shared by threads, forked and pickled.
     """
 
-    def __init__(self, _source: Source, _settings: Settings) -> None:
+    def __init__(
+        self, _source: Source, _execution: Execution, _file: ModelFile | None = None
+    ) -> None:
         # A wrong device should not cost a download first.
-        find_device(_settings.device)
-        self._source, self._settings = _source, _settings
-        self._pipeline = Pipeline(open_model(_source), _settings)
+        device_name(_execution.device)
+        self._source, self._execution = _source, _execution
+        self._file = file = _file or open_model(_source)
+        window_rows = file.front_end.window_rows(file.front_end.context)
+        self._runner = ClipRunner(file.model, file.tensors, _execution, window_rows)
 
     @property
     def dim(self) -> int:
-        return self._pipeline.model.config.dim
+        return self._file.model.config.dim
 
     @property
     def num_layers(self) -> int:
         """The number of blocks. `layers` runs from 0 to this."""
-        return self._pipeline.model.config.layers
+        return self._file.model.config.layers
 
     @property
     def sample_rate(self) -> int:
-        return SAMPLE_RATE
+        return self._file.front_end.sample_rate
 
     @property
     def frame_rate(self) -> float:
-        return SAMPLE_RATE / self._pipeline.model.hop
+        return self._file.front_end.frame_rate
 
     @property
     def device(self) -> str:
-        return self._pipeline.session.backend.device.name
+        return self._runner.device
 
     def encode(self, audio: Audio, **options: Unpack[EncodeOptions]) -> Floats:
         """The features, (frames, dim)."""
-        return _joined(self._pipeline.pieces(audio, self._checked(options)))
+        return _joined(pieces_of(self, Input(audio), options))
 
     def encode_many(
         self, audios: Iterable[Audio], **options: Unpack[EncodeOptions]
@@ -91,10 +92,8 @@ class Encoder:
         """What `encode` gives for each, lazily and in order. Short clips share the work."""
         if is_file(audios) or isinstance(audios, Mapping) or _is_one_clip(audios):
             raise TypeError("encode_many takes a series of audios; for one, use encode")
-        checked, pipeline = self._checked(options), self._pipeline
-        inputs = (pipeline.clips(audio, checked) for audio in audios)
         # Unlike a generator, map can go on after it has raised.
-        return map(_joined, pipeline.run(inputs, checked))
+        return map(_joined, pieces_of_each(self, (Input(audio) for audio in audios), options))
 
     def stream(
         self, audio_or_blocks: Audio | Iterable[ArrayLike], **options: Unpack[EncodeOptions]
@@ -103,21 +102,23 @@ class Encoder:
 
         Blocks are arrays of any sizes, with `sample_rate=`. A piece comes when its window is full.
         """
-        checked, pipeline = self._checked(options), self._pipeline
-        if isinstance(checked.pool, str):
-            raise ValueError(f"pool={checked.pool!r} leaves no frames to stream; use encode")
-        if is_series_of_blocks(audio_or_blocks):
-            checked_rate(checked.sample_rate)
-            return pipeline.run_live(pipeline.clips(audio_or_blocks, checked, live=True), checked)
-        return pipeline.pieces(audio_or_blocks, checked)
+        checked, is_live = (
+            checked_options(self._file, options),
+            is_series_of_blocks(audio_or_blocks),
+        )
+        if isinstance(checked["pool"], str):
+            raise ValueError(f"pool={checked['pool']!r} leaves no frames to stream; use encode")
+        if is_live:
+            checked_rate(checked["sample_rate"])
+        return pieces_of(self, Input(audio_or_blocks, is_live=is_live), checked)
 
     def log_mel(
         self, audio: Audio, *, sample_rate: float | None = None, padding: Padding = None
     ) -> Floats:
         """What Whisper is fed, (n_mels, t), with the windows joined in time."""
         self._whisper("log_mel")
-        options = self._checked({"sample_rate": sample_rate, "padding": padding})
-        windows = [clip.values for clip in self._pipeline.clips(audio, options)]
+        options = checked_options(self._file, {"sample_rate": sample_rate, "padding": padding})
+        windows = [clip.values for clip in clips_of(Input(audio), self._file, options)]
         return np.ascontiguousarray(np.concatenate(windows).T)
 
     def encode_mel(
@@ -125,15 +126,16 @@ class Encoder:
     ) -> Floats:
         """Runs Whisper on log-mels of shape (batch, n_mels, t). Gives (batch, ceil(t / 2), dim)."""
         model = self._whisper("encode_mel")
-        options = self._checked({"layers": layers, "final_norm": final_norm})
-        batch = _checked_mel(np.asarray(mel), model)
-        keep = range(model.output_frames(batch.shape[2]))
-        results = self._pipeline.run(([Clip(item.T, keep)] for item in batch), options)
+        options = checked_options(self._file, {"layers": layers, "final_norm": final_norm})
+        longest = self._file.front_end.window_rows(model.config.context)
+        batch = _checked_mel(np.asarray(mel), model.config.mels, longest)
+        results = self._run(([Clip(item.T)] for item in batch), options)
         return np.stack([_joined(pieces) for pieces in results], axis=-3)
 
     def close(self) -> None:
         """Frees the model's memory now. Closing twice is harmless."""
-        self._pipeline.close()
+        self._runner.close()
+        self._file.close()
 
     def __enter__(self) -> Encoder:
         return self
@@ -141,22 +143,50 @@ class Encoder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[type[Encoder], tuple[Source, Settings]]:
-        return Encoder, (self._source, self._settings)
+    def __reduce__(self) -> tuple[type[Encoder], tuple[Source, Execution]]:
+        return Encoder, (self._source, self._execution)
 
     def __repr__(self) -> str:
-        return f"<Encoder {self._source.name!r} on {self.device}, {self._settings.precision}>"
+        return f"<Encoder {self._source.name!r} on {self.device}, {self._execution.precision}>"
 
-    def _checked(self, options: Mapping[str, Any]) -> Options:
-        return Options.checked(self._pipeline.model, options)
+    def _run(
+        self, inputs: Iterable[Iterable[Clip]], options: EncodeOptions, is_live: bool = False
+    ) -> Iterator[Iterator[Floats]]:
+        run = run_one_by_one if is_live else run_in_batches
+        for results in run(self._runner, selection_for(self._file.model, options), inputs):
+            yield finished(results, options)
 
     def _whisper(self, method: str) -> Whisper:
-        model = self._pipeline.model
+        model = self._file.model
         if not isinstance(model, Whisper):
             raise ModelError(
                 f"{method} is for Whisper; {model.architecture} reads samples, not mels"
             )
         return model
+
+
+def pieces_of_each(
+    encoder: Encoder, inputs: Iterable[Input], options: Mapping[str, Any], is_live: bool = False
+) -> Iterator[Iterator[Floats]]:
+    """For each input in order, its features in pieces. Use up each before asking for the next.
+
+    The options are checked now, and the rest happens as the results are asked for.
+    """
+    checked = checked_options(encoder._file, options)
+    return encoder._run((clips_of(one, encoder._file, checked) for one in inputs), checked, is_live)
+
+
+def pieces_of(encoder: Encoder, given: Input, options: Mapping[str, Any]) -> Iterator[Floats]:
+    each = pieces_of_each(encoder, [given], options, given.is_live)
+    return (piece for pieces in each for piece in pieces)
+
+
+def file_of(encoder: Encoder) -> ModelFile:
+    return encoder._file
+
+
+def runner_of(encoder: Encoder) -> ClipRunner:
+    return encoder._runner
 
 
 def _is_one_clip(audios: Any) -> bool:
@@ -170,8 +200,7 @@ def _joined(pieces: Iterable[Floats]) -> Floats:
     return np.concatenate(parts, axis=-2)
 
 
-def _checked_mel(mel: np.ndarray[Any, Any], model: Whisper) -> Floats:
-    mels, longest = model.config.mels, model.input_rows(model.context)
+def _checked_mel(mel: np.ndarray[Any, Any], mels: int, longest: int) -> Floats:
     if mel.dtype.kind not in "fiu":
         raise TypeError(f"mel must hold real numbers, got {mel.dtype}")
     if mel.ndim != 3 or mel.shape[1] != mels or not mel.size or mel.shape[2] > longest:

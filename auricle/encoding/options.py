@@ -1,122 +1,59 @@
-"""The options of `encode` and its kin, checked against a model."""
+"""The options of `encode` and its kin. The flags and a job's record are derived from these.
 
-from __future__ import annotations
+The command reads this to print its help, so it imports nothing heavy.
+"""
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args
 
-import numpy as np
-
+from ..aliases import Padding
 from ..audio import SAMPLE_RATE
-from ..engine import Tensor
-from ..models import SpeechModel
-from ..models.base import Padding
-from .pooling import POOLS
+
+if TYPE_CHECKING:
+    from ..weights_tools.model_file import ModelFile
 
 Layers = int | Sequence[int] | Literal["all"]
+NamedPool = Literal["mean", "max", "last", "stats"]
 # Far past any recording, and small enough to count in samples.
 _MAX_SECONDS = 1e12
 
 
-class EncodeOptions(TypedDict, total=False):
-    """See docs/api.md."""
+class _Given(NamedTuple):
+    """One option's value, the model that it is for, and the options that are checked before it."""
 
-    sample_rate: float | None
-    layers: Layers
-    final_norm: bool | None
-    pool: Literal["mean", "max", "last", "stats"] | int | None
-    padding: Padding
-    trim: bool
-    window: float | None
-    overlap: float
-    start: float | None
-    end: float | None
-    channel: int | None
+    name: str
+    value: Any
+    file: "ModelFile"
+    earlier: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Which hidden states to compute. Calling it traces the model, so it also keys the plans."""
+class Option:
+    """`check` gives a value's one plain form, which must pass the check too.
 
-    model: SpeechModel
-    layers: tuple[int, ...]
-    final_norm: bool | None
+    `parse` reads a flag's text; an option without it is a switch. One without `help` has no flag,
+    and no place in a job's record.
+    """
 
-    def __call__(self, x: Tensor) -> list[Tensor]:
-        return self.model(x, self.layers, self.final_norm)
-
-
-@dataclass(frozen=True)
-class Options:
-    """`window` and `overlap` are in frames; `stacked` says whether results keep a layer axis."""
-
-    selection: Selection
-    stacked: bool
-    pool: str | int | None
-    padding: Padding
-    trim: bool
-    window: int
-    overlap: int
-    start: float | None
-    end: float | None
-    channel: int | None
-    sample_rate: float | None
-
-    @staticmethod
-    def checked(model: SpeechModel, given: Mapping[str, Any]) -> Options:
-        if unknown := [name for name in given if name not in EncodeOptions.__annotations__]:
-            known = ", ".join(EncodeOptions.__annotations__)
-            raise TypeError(f"there is no option {unknown[0]!r}; the options are {known}")
-        layers = given.get("layers", -1)
-        final_norm = given.get("final_norm")
-        final_norm = None if final_norm is None else _flag("final_norm", final_norm)
-        if final_norm and not model.final_norm:
-            raise ValueError(
-                "final_norm=True does not apply: this model is post-norm, and has none"
-            )
-        padding: Padding = given.get("padding")
-        padding = "none" if str(padding) == "none" else _seconds("padding", padding)
-        if padding not in (None, 0, "none") and not model.pads:
-            raise ValueError(
-                f"padding does not apply to {model.architecture}: clips are not padded"
-            )
-        window, overlap = _window(model, given.get("window"), given.get("overlap"))
-        start, end = checked_segment(given.get("start"), given.get("end"))
-        channel = given.get("channel")
-        return Options(
-            selection=Selection(model, _layers(layers, model.config.layers), final_norm),
-            stacked=not isinstance(layers, Integral),
-            pool=_pool(given.get("pool")),
-            padding=padding,
-            trim=_flag("trim", given.get("trim", True)),
-            window=window,
-            overlap=overlap,
-            start=start,
-            end=end,
-            channel=None if channel is None else _integer("channel", channel, least=0),
-            sample_rate=given.get("sample_rate"),
-        )
+    default: Any
+    check: Callable[[_Given], Any]
+    help: str = ""
+    metavar: str | None = None
+    parse: Callable[[str], Any] | None = None
 
 
-def checked_segment(start: Any, end: Any) -> tuple[float | None, float | None]:
-    start, end = _seconds("start", start), _seconds("end", end)
-    if end is not None and round(end * SAMPLE_RATE) <= round((start or 0) * SAMPLE_RATE):
-        raise ValueError(f"end ({end:g} s) must come after start ({start or 0:g} s)")
-    return start, end
-
-
-def _layers(layers: Any, last: int) -> tuple[int, ...]:
+def _layers(given: _Given) -> int | list[int]:
+    layers, last = given.value, given.file.model.config.layers
     if isinstance(layers, str):
         if layers != "all":
             raise ValueError(f"layers must be an integer, a list of them or 'all', got {layers!r}")
-        return tuple(range(last + 1))
-    is_list = isinstance(layers, list | tuple | range) or np.ndim(layers) == 1
-    several = layers if is_list else [layers]
-    indices = [_integer("layers", layer) for layer in several]
+        return list(range(last + 1))
+    is_list = isinstance(layers, list | tuple | range) or getattr(layers, "ndim", 0) == 1
+    indices = [_integer("layers", layer) for layer in (layers if is_list else [layers])]
     if not indices:
         raise ValueError("layers is empty")
     for index in indices:
@@ -124,31 +61,183 @@ def _layers(layers: Any, last: int) -> tuple[int, ...]:
             raise ValueError(
                 f"layer {index} is out of range: this model has 0 to {last} (or {-last - 1} to -1)"
             )
-    return tuple(index % (last + 1) for index in indices)
+    indices = [index % (last + 1) for index in indices]
+    return indices if is_list else indices[0]
 
 
-def _pool(pool: Any) -> str | int | None:
+def _final_norm(given: _Given) -> bool | None:
+    final_norm = None if given.value is None else _switch(given)
+    if final_norm and not given.file.model.final_norm:
+        raise ValueError("final_norm=True does not apply: this model is post-norm, and has none")
+    return final_norm
+
+
+def _pool(given: _Given) -> str | int | None:
+    pool, names = given.value, get_args(NamedPool)
     if not isinstance(pool, str):
         return None if pool is None else _integer("pool", pool, least=1)
-    if pool not in POOLS:
-        raise ValueError(f"pool must be {', '.join(POOLS)} or a number of frames, got {pool!r}")
+    if pool not in names:
+        raise ValueError(f"pool must be {', '.join(names)} or a number of frames, got {pool!r}")
     return pool
 
 
-def _window(model: SpeechModel, window: Any, overlap: Any) -> tuple[int, int]:
-    frame_rate = SAMPLE_RATE / model.hop
-    window, overlap = _seconds("window", window), _seconds("overlap", overlap) or 0.0
-    frames = model.context if window is None else round(window * frame_rate)
-    if not 1 <= frames <= model.max_context:
+def _padding(given: _Given) -> Padding:
+    padding: Padding = "none" if str(given.value) == "none" else _seconds("padding", given.value)
+    if padding not in (None, 0, "none") and not given.file.front_end.pads:
+        architecture = given.file.model.architecture
+        raise ValueError(f"padding does not apply to {architecture}: clips are not padded")
+    return padding
+
+
+def _window(given: _Given) -> float:
+    front_end, window = given.file.front_end, _seconds("window", given.value)
+    rate = front_end.frame_rate
+    frames = front_end.context if window is None else round(window * rate)
+    if not 1 <= frames <= front_end.max_context:
         raise ValueError(
-            f"window must be from {1 / frame_rate:g} to {model.max_context / frame_rate:g} s, "
+            f"window must be from {1 / rate:g} to {front_end.max_context / rate:g} s, "
             f"got {window:g}"
         )
-    if round(overlap * frame_rate) >= frames:
-        raise ValueError(
-            f"overlap ({overlap:g} s) must be shorter than the window ({frames / frame_rate:g} s)"
-        )
-    return frames, round(overlap * frame_rate)
+    return round(frames / rate, 6)
+
+
+def _overlap(given: _Given) -> float:
+    rate, window = given.file.front_end.frame_rate, given.earlier["window"]
+    overlap = _seconds("overlap", given.value) or 0.0
+    if round(overlap * rate) >= round(window * rate):
+        raise ValueError(f"overlap ({overlap:g} s) must be shorter than the window ({window:g} s)")
+    return round(round(overlap * rate) / rate, 6)
+
+
+def _end(given: _Given) -> float | None:
+    return checked_segment(given.earlier["start"], given.value, given.file.front_end.sample_rate)[1]
+
+
+def _switch(given: _Given) -> bool:
+    import numpy as np
+
+    if not isinstance(given.value, bool | np.bool_):
+        raise TypeError(f"{given.name} must be True or False, got {given.value!r}")
+    return bool(given.value)
+
+
+def _time(given: _Given) -> float | None:
+    return _seconds(given.name, given.value)
+
+
+def _index(given: _Given) -> int | None:
+    return None if given.value is None else _integer(given.name, given.value, least=0)
+
+
+def _parse_layers(text: str) -> Layers:
+    if text == "all":
+        return "all"
+    indices = [int(part) for part in text.removesuffix(",").split(",")]
+    return indices if "," in text else indices[0]
+
+
+class EncodeOptions(TypedDict, total=False):
+    """See docs/api.md. They are checked in this order."""
+
+    # Only a bare array needs it, so it is checked when one is opened.
+    sample_rate: Annotated[float | None, Option(None, lambda given: given.value)]
+    layers: Annotated[
+        Layers,
+        Option(
+            -1,
+            _layers,
+            "Hidden states: 0 is the first block's input, k is block k's output. "
+            "A list (0,3,-1) or `all` adds a leading axis.  [default: -1]",
+            "K|K,K...|all",
+            _parse_layers,
+        ),
+    ]
+    final_norm: Annotated[
+        bool | None,
+        Option(
+            None,
+            _final_norm,
+            "Apply the final norm to every layer, or to none.  [default: to the last only]",
+        ),
+    ]
+    pool: Annotated[
+        NamedPool | int | None,
+        Option(
+            None,
+            _pool,
+            "Remove the frame axis, or average each N frames.",
+            "|".join([*get_args(NamedPool), "N"]),
+            lambda text: int(text) if text.isdecimal() else text,
+        ),
+    ]
+    padding: Annotated[
+        Padding,
+        Option(
+            None,
+            _padding,
+            "Pad by this much, not to the model's context. Much faster on short clips, "
+            "but the features differ.",
+            "SECONDS|none",
+            lambda text: text if text == "none" else float(text),
+        ),
+    ]
+    trim: Annotated[bool, Option(True, _switch, "Drop the padding's frames.  [default: trim]")]
+    window: Annotated[
+        float | None,
+        Option(
+            None,
+            _window,
+            "Cut long audio into windows this long.  [default: the model's context]",
+            "SECONDS",
+            float,
+        ),
+    ]
+    overlap: Annotated[
+        float,
+        Option(
+            0.0,
+            _overlap,
+            "Left context that each later window re-reads.  [default: 0]",
+            "SECONDS",
+            float,
+        ),
+    ]
+    start: Annotated[
+        float | None, Option(None, _time, "Where the segment to embed starts.", "SECONDS", float)
+    ]
+    end: Annotated[float | None, Option(None, _end, "Where it ends.", "SECONDS", float)]
+    channel: Annotated[
+        int | None,
+        Option(None, _index, "One channel, from 0.  [default: the mean of all]", "INTEGER", int),
+    ]
+
+
+OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0] for name, hint in EncodeOptions.__annotations__.items()
+}
+
+
+def checked_options(file: "ModelFile", given: Mapping[str, Any]) -> EncodeOptions:
+    """Every option, in its plain form: layers counted from 0, and times in whole frames."""
+    if unknown := [name for name in given if name not in OPTIONS]:
+        raise TypeError(f"there is no option {unknown[0]!r}; the options are {', '.join(OPTIONS)}")
+    checked: dict[str, Any] = {}
+    for name, option in OPTIONS.items():
+        checked[name] = option.check(_Given(name, given.get(name, option.default), file, checked))
+    return cast(EncodeOptions, checked)
+
+
+def recorded_options(file: "ModelFile", given: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: value for n, value in checked_options(file, given).items() if OPTIONS[n].help}
+
+
+def checked_segment(
+    start: Any, end: Any, sample_rate: int = SAMPLE_RATE
+) -> tuple[float | None, float | None]:
+    start, end = _seconds("start", start), _seconds("end", end)
+    if end is not None and round(end * sample_rate) <= round((start or 0) * sample_rate):
+        raise ValueError(f"end ({end:g} s) must come after start ({start or 0:g} s)")
+    return start, end
 
 
 def _seconds(name: str, value: Any) -> float | None:
@@ -167,9 +256,3 @@ def _integer(name: str, value: Any, least: float = -math.inf) -> int:
     if operator.index(value) < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
     return operator.index(value)
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, got {value!r}")
-    return bool(value)

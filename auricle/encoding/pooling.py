@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..audio.recording import Floats
+from ..aliases import Floats
 
 
 def pooled(pieces: Iterable[Floats], pool: str | int | None) -> Iterator[Floats]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from .devices.backend import Precision, Settings
+from ..aliases import Floats, Precision
+from .devices.execution import Execution
 from .graph.module import Module
 from .graph.node import Node
 from .graph.tensor import Tensor, as_floats, node_of
@@ -23,7 +23,7 @@ class CompiledModule:
     """
 
     def __init__(
-        self, module: Module, weights: Mapping[str, ArrayLike], settings: Settings
+        self, module: Module, weights: Mapping[str, ArrayLike], execution: Execution
     ) -> None:
         if not isinstance(module, Module):
             raise TypeError(f"expected a Module, got {type(module).__name__}")
@@ -33,7 +33,7 @@ class CompiledModule:
         arrays = {name: as_floats(name, values).copy() for name, values in weights.items()}
         check_weights(module, {name: a.shape for name, a in arrays.items()}, type(module).__name__)
         self._module = module
-        self._session = Session(module, arrays, settings)
+        self._session = Session(module, arrays, execution)
         self._returns_several: dict[object, bool] = {}
 
     def __call__(self, *inputs: ArrayLike) -> Any:
@@ -51,7 +51,7 @@ class CompiledModule:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _run(self, arrays: Sequence[NDArray[np.float32]]) -> Any:
+    def _run(self, arrays: Sequence[Floats]) -> Any:
         shapes = tuple(array.shape for array in arrays)
 
         def trace() -> tuple[list[Node], list[Node]]:
@@ -78,4 +78,4 @@ def compile(
 
     `weights` must hold exactly the names and shapes of `module.parameters()`.
     """
-    return CompiledModule(module, weights, Settings(device, precision, threads))
+    return CompiledModule(module, weights, Execution(device, precision, threads))

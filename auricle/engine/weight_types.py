@@ -11,6 +11,8 @@ import ggml
 import numpy as np
 from numpy.typing import NDArray
 
+from ..aliases import Floats
+
 _FLOAT_POINTER = ctypes.POINTER(ctypes.c_float)
 
 
@@ -38,7 +40,7 @@ class WeightType:
         ggml.ggml_quantize_chunk(self.code, pointer, target, 0, source.size // width, width, None)
         return data
 
-    def decode(self, data: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[np.float32]:
+    def decode(self, data: NDArray[np.uint8], shape: tuple[int, ...]) -> Floats:
         """A new float32 array, which does not share the data's memory."""
         self._check_rows(shape)
         if data.size != self.size(shape):

@@ -6,26 +6,29 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from itertools import islice
-from typing import Any, ClassVar, Literal
+from types import MappingProxyType
+from typing import Any, ClassVar, get_type_hints
 
 from numpy.typing import ArrayLike
 
-from ..audio.recording import Floats as Floats
+from ..audio.features.front_end import FrontEnd
 from ..engine import Module, Tensor
-
-Padding = float | Literal["none"] | None
-# Turns a window's samples, and the padding asked for, into the (rows, channels) to feed.
-FrontEnd = Callable[[Floats, Padding], Floats]
 
 # Several times any published encoder's. A config is checked before anything is built from it.
 MAX_LAYERS = 256
 MAX_SIZE = 1 << 17
 
 
-def stored_as(key: str, **options: Any) -> Any:
-    """Declares a config field, with its key in a GGUF file (after the architecture's name)."""
-    return field(metadata={"key": key}, **options)
+def stored_as(key: str, *, since: int = 1, output: str | None = None, **default: Any) -> Any:
+    """Declares a config field, with its key in a GGUF file (after the architecture's name).
+
+    One that is added after format version 1 says `since` which, and has a default that means what
+    older files meant. Any new tensors must hang on such a field. `output` names the only output
+    that the field affects, if there is one.
+    """
+    if since > 1 and not default:
+        raise TypeError(f"{key} needs a default, for the files that lack it")
+    return field(metadata={"key": key, "since": since, "output": output}, **default)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +42,11 @@ class Config:
     eps: float = stored_as("encoder.attention.layer_norm_epsilon", default=1e-5)
 
     def __post_init__(self) -> None:
+        types = get_type_hints(type(self))
         for declared in fields(self):
-            is_valid, expected = _FIELD_CHECKS[str(declared.type)]
-            if not is_valid(value := getattr(self, declared.name)):
+            is_valid, expected = _FIELD_CHECKS[types[declared.name]]
+            value = getattr(self, declared.name)
+            if value is not declared.default and not is_valid(value):
                 raise ValueError(f"{declared.name} must be {expected}, got {value!r:.80}")
         if self.layers > MAX_LAYERS:
             raise ValueError(f"{self.layers} layers are more than the limit of {MAX_LAYERS}")
@@ -53,11 +58,11 @@ def _is_size(value: object) -> bool:
     return type(value) is int and 0 < value <= MAX_SIZE
 
 
-_FIELD_CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "int": (_is_size, f"a positive integer, at most {MAX_SIZE}"),
-    "float": (lambda value: type(value) is float and 0 < value < math.inf, "a positive number"),
-    "bool": (lambda value: type(value) is bool, "true or false"),
-    "tuple[int, ...]": (
+_FIELD_CHECKS: dict[object, tuple[Callable[[Any], bool], str]] = {
+    int: (_is_size, f"a positive integer, at most {MAX_SIZE}"),
+    float: (lambda value: type(value) is float and 0 < value < math.inf, "a positive number"),
+    bool: (lambda value: type(value) is bool, "true or false"),
+    tuple[int, ...]: (
         lambda value: type(value) is tuple and 0 < len(value) <= 32 and all(map(_is_size, value)),
         "a list of 1 to 32 positive integers",
     ),
@@ -65,45 +70,57 @@ _FIELD_CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 class SpeechModel(Module, ABC):
+    """Its outputs have names: the hidden states, as `state_name` calls them, then `outputs`."""
+
     architecture: ClassVar[str]
     config_type: ClassVar[type[Config]]
 
     config: Config
     final_norm: Module | None
-    hop = 320  # samples from one frame to the next
-    lookahead = 0  # samples that a frame reads past its hop
-    context: int  # frames in the default window
-    max_context: int
-    pads: bool  # whether `padding` applies
+    # Each is called with the list of hidden states, of which the last has the final norm.
+    outputs: Mapping[str, Module] = MappingProxyType({})
 
     def __init__(self, config: Any) -> None:
         self.config = config
-
-    def __call__(
-        self, x: Tensor, layers: Sequence[int] = (-1,), final_norm: bool | None = None
-    ) -> list[Tensor]:
-        """The hidden states at these indices. By default only the last has the final norm."""
-        last = self.config.layers
-        layers = [layer % (last + 1) for layer in layers]
-        states = list(islice(self.hidden_states(x), max(layers) + 1))
-        for layer in set(layers):
-            if self.final_norm and (layer == last if final_norm is None else final_norm):
-                states[layer] = self.final_norm(states[layer])
-        return [states[layer] for layer in layers]
-
-    @abstractmethod
-    def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
-        """The input to the first block, then each block's output."""
 
     @abstractmethod
     def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd: ...
 
     @abstractmethod
-    def frames_with_audio(self, samples: int) -> int: ...
+    def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
+        """The input to the first block, then each block's output."""
 
-    @abstractmethod
-    def output_frames(self, input_rows: int) -> int: ...
+    def state_name(self, layer: int, final_norm: bool | None = None) -> str:
+        """By default only the last state has the final norm."""
+        is_normed = layer == self.config.layers if final_norm is None else final_norm
+        return f"state {layer}, normed" if is_normed and self.final_norm else f"state {layer}"
 
-    @abstractmethod
-    def input_rows(self, frames: int) -> int:
-        """The rows of input in a window of this many frames."""
+    def __call__(self, x: Tensor, names: Sequence[str] = ()) -> list[Tensor]:
+        """These outputs, or the last hidden state. Nothing past them is traced."""
+        names, found = names or [self.state_name(self.config.layers)], {}
+        for name, output in self._named_outputs(x):
+            found[name] = output
+            if found.keys() >= {*names}:
+                return [found[name] for name in names]
+        raise ValueError(f"{self.architecture} has no output {({*names} - found.keys()).pop()!r}")
+
+    def _named_outputs(self, x: Tensor) -> Iterator[tuple[str, Tensor]]:
+        states = []
+        for layer, state in enumerate(self.hidden_states(x)):
+            normed = self.final_norm(state) if self.final_norm else state
+            yield self.state_name(layer, False), state
+            yield self.state_name(layer, True), normed
+            states.append(normed if layer == self.config.layers else state)
+        for name, module in self.outputs.items():
+            yield name, module(states)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some outputs of a model. Calling it traces them, so it also keys the plans."""
+
+    model: SpeechModel
+    names: tuple[str, ...]
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        return self.model(x, self.names)

@@ -6,16 +6,14 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ..audio import SAMPLE_RATE
+from ..audio.features.waveform import Waveform
 from ..engine import Module, Parameter, Tensor, gelu
-from ..engine.graph import ops
+from ..engine.internal import time_norm
 from ..modules import Attention, Conv1d, LayerNorm, Linear, TransformerLayer
-from .base import Config, Floats, FrontEnd, Padding, SpeechModel, stored_as
-
-_DEFAULT_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 30, 120
+from .base import Config, SpeechModel, stored_as
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +54,7 @@ class TimeNorm(Module):
         self.weight, self.bias = Parameter(dim), Parameter(dim)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return ops.time_norm(x, self.weight, self.bias)
+        return time_norm(x, self.weight, self.bias)
 
 
 class ExtractorLayer(Module):
@@ -77,15 +75,9 @@ class Wav2Vec2(SpeechModel):
     architecture = "wav2vec2"
     config_type = Wav2Vec2Config
     config: Wav2Vec2Config
-    pads = False
 
     def __init__(self, config: Wav2Vec2Config) -> None:
         super().__init__(config)
-        self.hop = math.prod(config.conv_strides)
-        self.lookahead = config.receptive_field - self.hop
-        self.context = _DEFAULT_WINDOW_SECONDS * SAMPLE_RATE // self.hop
-        self.max_context = _LONGEST_WINDOW_SECONDS * SAMPLE_RATE // self.hop
-
         dim, extracted, kernel = config.dim, config.conv_dims[-1], config.position_kernel
         self.extractor = [ExtractorLayer(config, index) for index in range(len(config.conv_dims))]
         self.projection_norm = (
@@ -126,22 +118,9 @@ class Wav2Vec2(SpeechModel):
             x = block(x)
             yield x
 
-    def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd:
-        def as_one_channel(samples: Floats, padding: Padding) -> Floats:
-            if self.config.normalises_input:
-                samples = (samples - samples.mean()) / np.sqrt(samples.var() + np.float32(1e-7))
-            return samples[:, None]
-
-        return as_one_channel
-
-    def frames_with_audio(self, samples: int) -> int:
-        return max(samples - self.lookahead, 0) // self.hop
-
-    def output_frames(self, input_rows: int) -> int:
-        return self.frames_with_audio(input_rows)
-
-    def input_rows(self, frames: int) -> int:
-        return frames * self.hop + self.lookahead
+    def front_end(self, weights: Mapping[str, ArrayLike]) -> Waveform:
+        config, hop = self.config, math.prod(self.config.conv_strides)
+        return Waveform(SAMPLE_RATE, hop, config.receptive_field - hop, config.normalises_input)
 
 
 class Hubert(Wav2Vec2):

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engine import Module, Parameter, Tensor, linear, sigmoid
-from ..engine.graph import ops
+from ..aliases import Floats
+from ..engine import Module, Parameter, Tensor, attention, linear, sigmoid
+from ..engine.internal import derive, with_relative_bias
 from ..modules import Attention, Linear
-from .base import Floats, stored_as
+from .base import stored_as
 from .wav2vec2 import Wav2Vec2, Wav2Vec2Config
 
 # The gate's layer has this many outputs for each of its two halves, and sums them.
@@ -35,20 +36,20 @@ class GatedAttention(Attention):
         self.gate.weight.quantizable = False
         self.gate_scale = Parameter(config.heads)
         shape = (config.heads, 2 * config.max_distance + 1)
-        self.bias_by_distance = ops.derive(_by_distance, shape, bucket_biases, config.max_distance)
+        self.bias_by_distance = derive(_by_distance, shape, bucket_biases, config.max_distance)
 
     def __call__(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         gate = self._half_gate(x, 0) * (self._half_gate(x, 1) * self.gate_scale - 1) + 2
         q, k, v = self.query(x), self.key(x), self.value(x)
-        mixed = ops.attention(q, k, v, heads=self.heads, mask=mask)
-        return self.output(ops.with_relative_bias(mixed, self.bias_by_distance, gate))
+        mixed = attention(q, k, v, heads=self.heads, mask=mask)
+        return self.output(with_relative_bias(mixed, self.bias_by_distance, gate))
 
     def _half_gate(self, x: Tensor, half: int) -> Tensor:
         """Applies the gate's layer to every head at once, as one block-diagonal product."""
         assert self.gate.bias is not None
         heads = self.heads
-        weight = ops.derive(_for_every_head, (heads, x.shape[-1]), self.gate.weight, half, heads)
-        bias = ops.derive(_for_every_head, (heads,), self.gate.bias, half, heads)
+        weight = derive(_for_every_head, (heads, x.shape[-1]), self.gate.weight, half, heads)
+        bias = derive(_for_every_head, (heads,), self.gate.bias, half, heads)
         return sigmoid(linear(x, weight, bias))
 
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from ..audio import SAMPLE_RATE
-from ..audio.features.log_mel import FFT_BINS, LogMel
+from ..audio.features.log_mel import FFT_BINS, PaddedLogMel
 from ..engine import Parameter, Tensor, gelu
-from ..engine.graph.ops import positions_for, with_mild_scores
+from ..engine.internal import positions_for, with_mild_scores
 from ..modules import Attention, Conv1d, LayerNorm, TransformerLayer
-from .base import Config, Floats, FrontEnd, Padding, SpeechModel, stored_as
+from .base import Config, SpeechModel, stored_as
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +36,9 @@ class Whisper(SpeechModel):
     architecture = "whisper"
     config_type = WhisperConfig
     config: WhisperConfig
-    pads = True
 
     def __init__(self, config: WhisperConfig) -> None:
         super().__init__(config)
-        self.context = self.max_context = config.context
         self.mel_filters = Parameter(config.mels, FFT_BINS)
         self.conv1 = Conv1d(config.mels, config.dim, 3, padding=1)
         self.conv2 = Conv1d(config.dim, config.dim, 3, stride=2, padding=1)
@@ -68,25 +64,5 @@ class Whisper(SpeechModel):
             x = block(x)
             yield x
 
-    def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd:
-        log_mel = LogMel(np.asarray(weights["mel_filters"]))
-
-        def padded_log_mel(samples: Floats, padding: Padding) -> Floats:
-            length = self.context * self.hop
-            if padding == "none":
-                length = max(len(samples), self.hop)
-            elif padding is not None:
-                whole_frames = self.frames_with_audio(len(samples)) * self.hop
-                length = round(min(length, whole_frames + padding * SAMPLE_RATE))
-            return log_mel(samples, length)
-
-        return padded_log_mel
-
-    def frames_with_audio(self, samples: int) -> int:
-        return -(-samples // self.hop)
-
-    def output_frames(self, input_rows: int) -> int:
-        return -(-input_rows // 2)
-
-    def input_rows(self, frames: int) -> int:
-        return 2 * frames
+    def front_end(self, weights: Mapping[str, ArrayLike]) -> PaddedLogMel:
+        return PaddedLogMel(weights["mel_filters"], self.config.context)

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..engine import Module, Parameter, Tensor, repeat, rotary, transpose
-from ..engine.graph import ops
+from ..engine import (
+    Module,
+    Parameter,
+    Tensor,
+    conv1d,
+    gelu,
+    layer_norm,
+    linear,
+    repeat,
+    rms_norm,
+    rotary,
+    transpose,
+)
+from ..engine.internal import Approximation, check_at_least
 
 
 class Linear(Module):
     def __init__(self, in_features: int, out_features: int, *, bias: bool = True) -> None:
-        ops.check_at_least("Linear", 1, in_features=in_features, out_features=out_features)
+        check_at_least("Linear", 1, in_features=in_features, out_features=out_features)
         self.weight = Parameter(out_features, in_features, quantizable=True)
         self.bias = Parameter(out_features) if bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
-        return ops.linear(x, self.weight, self.bias)
+        return linear(x, self.weight, self.bias)
 
 
 class Conv1d(Module):
@@ -33,7 +45,7 @@ class Conv1d(Module):
         groups: int = 1,
         bias: bool = True,
     ) -> None:
-        ops.check_at_least("Conv1d", 1, stride=stride, dilation=dilation, groups=groups)
+        check_at_least("Conv1d", 1, stride=stride, dilation=dilation, groups=groups)
         if in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"Conv1d: {groups} groups do not divide {in_channels} and {out_channels} channels"
@@ -43,7 +55,7 @@ class Conv1d(Module):
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
 
     def __call__(self, x: Tensor) -> Tensor:
-        return ops.conv1d(
+        return conv1d(
             x,
             self.weight,
             self.bias,
@@ -64,7 +76,7 @@ class LayerNorm(Module):
 
     def __call__(self, x: Tensor) -> Tensor:
         _check_width(self, x, self.dim)
-        return ops.layer_norm(x, self.weight, self.bias, eps=self.eps)
+        return layer_norm(x, self.weight, self.bias, eps=self.eps)
 
 
 class RMSNorm(Module):
@@ -74,7 +86,7 @@ class RMSNorm(Module):
 
     def __call__(self, x: Tensor) -> Tensor:
         _check_width(self, x, self.dim)
-        return ops.rms_norm(x, self.weight, eps=self.eps)
+        return rms_norm(x, self.weight, eps=self.eps)
 
 
 class Rotary(Module):
@@ -107,11 +119,11 @@ class Rotary(Module):
 class Gelu(Module):
     """GELU with the exact erf, or with `approximate="tanh"` its tanh form."""
 
-    def __init__(self, approximate: ops.Approximation = "none") -> None:
+    def __init__(self, approximate: Approximation = "none") -> None:
         self.approximate = approximate
 
     def __call__(self, x: Tensor) -> Tensor:
-        return ops.gelu(x, self.approximate)
+        return gelu(x, self.approximate)
 
 
 class Transpose(Module):

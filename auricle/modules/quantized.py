@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..engine import Module, Parameter, Tensor
-from ..engine.graph import ops
+from ..aliases import Floats
+from ..engine import Module, Parameter, Tensor, linear
+from ..engine.internal import check_at_least, derive
 
 
 class Quantized(NamedTuple):
     """The fields are named as `QuantizedLinear`'s parameters are. Each code takes one byte."""
 
     weight: NDArray[np.uint8]
-    scales: NDArray[np.float32]
-    biases: NDArray[np.float32]
+    scales: Floats
+    biases: Floats
 
 
 def quantize(
@@ -47,7 +48,7 @@ def quantize(
 
 def dequantize(
     weight: ArrayLike, scales: ArrayLike, biases: ArrayLike, *, group_size: int = 64, bits: int = 4
-) -> NDArray[np.float32]:
+) -> Floats:
     """The values that `quantize`'s codes stand for."""
     codes = _grouped(np.asarray(weight, np.float32), group_size, bits)
     if not np.array_equal(codes, np.rint(codes).clip(0, 2**bits - 1)):
@@ -78,29 +79,27 @@ class QuantizedLinear(Module):
 
     def __call__(self, x: Tensor) -> Tensor:
         parts = (self.weight, self.scales, self.biases, self.group_size, self.bits)
-        return ops.linear(x, ops.derive(_dequantized, self.weight.shape, *parts), self.bias)
+        return linear(x, derive(_dequantized, self.weight.shape, *parts), self.bias)
 
 
-def _dequantized(
-    weight: Any, scales: Any, biases: Any, group_size: int, bits: int
-) -> NDArray[np.float32]:
+def _dequantized(weight: Any, scales: Any, biases: Any, group_size: int, bits: int) -> Floats:
     return dequantize(weight, scales, biases, group_size=group_size, bits=bits)
 
 
 def _check_grouping(width: int, group_size: int, bits: int) -> None:
-    ops.check_at_least("quantize", 1, width=width, group_size=group_size, bits=bits)
+    check_at_least("quantize", 1, width=width, group_size=group_size, bits=bits)
     if bits > 8:
         raise ValueError(f"quantize: bits must be from 1 to 8, got {bits}")
     if width % group_size:
         raise ValueError(f"quantize: groups of {group_size} do not divide a row of {width}")
 
 
-def _grouped(values: NDArray[np.float32], group_size: int, bits: int) -> NDArray[np.float32]:
+def _grouped(values: Floats, group_size: int, bits: int) -> Floats:
     _check_grouping(values.shape[-1] if values.ndim else 0, group_size, bits)
     return values.reshape(*values.shape[:-1], -1, group_size)
 
 
-def _per_group(name: str, values: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]:
+def _per_group(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
     array = np.array(values, np.float32)
     if array.shape != shape:
         raise ValueError(f"quantize: {name} have shape {array.shape}, expected {shape}")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..engine import Module, Tensor
-from ..engine.graph import ops
+from ..engine import Module, Tensor, attention
+from ..engine.internal import Approximation, check_at_least
 from .layers import Gelu, LayerNorm, Linear, Rotary
 
 
@@ -15,7 +15,7 @@ class FeedForward(Module):
         dim: int,
         hidden_dim: int,
         *,
-        approximate: ops.Approximation = "none",
+        approximate: Approximation = "none",
         bias: bool = True,
     ) -> None:
         self.up = Linear(dim, hidden_dim, bias=bias)
@@ -42,7 +42,7 @@ class Attention(Module):
         rotary: Rotary | None = None,
     ) -> None:
         key_heads = heads if key_heads is None else key_heads
-        ops.check_at_least("Attention", 1, dim=dim, heads=heads, key_heads=key_heads)
+        check_at_least("Attention", 1, dim=dim, heads=heads, key_heads=key_heads)
         if dim % heads:
             raise ValueError(f"Attention: {heads} heads do not divide a width of {dim}")
         if heads % key_heads:
@@ -61,9 +61,7 @@ class Attention(Module):
         return self.output(self._attend(q, k, v, mask))
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-        return ops.attention(
-            q, k, v, heads=self.heads, scale=self.scale, mask=mask, causal=self.causal
-        )
+        return attention(q, k, v, heads=self.heads, scale=self.scale, mask=mask, causal=self.causal)
 
 
 class TransformerLayer(Module):

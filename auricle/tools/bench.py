@@ -8,7 +8,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,21 +16,22 @@ from typing import Any
 
 import numpy as np
 
+from ..aliases import Floats
 from ..audio import SAMPLE_RATE
-from ..audio.recording import Floats
-from ..encoding.options import Options
-from ..encoding.pipeline import Pipeline
-from ..engine.devices.backend import Backend, Settings
-from ..engine.kernels.arguments import FORMATS
+from ..encoding.encoder import Encoder, file_of, runner_of
+from ..encoding.options import checked_options
+from ..encoding.pipeline import Input, clips_of, selection_for
+from ..engine.internal import Execution, describe_device
+from ..weights_tools.sources.source import Source
 from .workloads import open_workload, relative_error, speech
 
 Row = dict[str, Any]
 
 _LADDER = {
-    "plain ops": Settings("cpu", "exact", lowering="plain"),
-    "fused attention": Settings("cpu", "exact", lowering="stock"),
-    "tuned f32": Settings("cpu", "exact"),
-    "tuned int16": Settings("cpu", "fast"),
+    "plain ops": Execution("cpu", "exact", lowering="plain"),
+    "fused attention": Execution("cpu", "exact", lowering="stock"),
+    "tuned f32": Execution("cpu", "exact"),
+    "tuned int16": Execution("cpu", "fast"),
 }
 
 
@@ -41,32 +42,29 @@ class Benchmark:
     runs: int = 10
     threads: int | None = None
 
-    def measure(self, targets: Iterable[Settings], profile: bool = False) -> Iterator[Row]:
+    def measure(self, targets: Iterable[Execution], profile: bool = False) -> Iterator[Row]:
         """A row for each target, measured in a fresh process so that its memory is its own."""
         # Any download and conversion happens here, outside the load time.
         open_workload(self.model, self.revision).close()
         reference = None
-        exact = Settings("cpu", "exact", self.threads)
-        for settings in sorted(targets, key=lambda settings: settings != exact):
-            if reference is None and settings != exact:
+        exact = Execution("cpu", "exact", self.threads)
+        for execution in sorted(targets, key=lambda execution: execution != exact):
+            if reference is None and execution != exact:
                 with closing(_Trial(self, exact)) as trial:
                     reference = trial.run()
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                row, features = process.submit(self._measure_here, settings, profile).result()
+                row, features = process.submit(self._measure_here, execution, profile).result()
             reference = features if reference is None else reference
             yield row | {"error": relative_error(features, reference)}
 
     def ladder(self) -> list[Row]:
         """What each step from stock ggml to the tuned kernels buys. Runs are interleaved."""
+        is_tuned = describe_device("cpu").lowering.startswith("tuned")
         with ExitStack() as stack:
             trials = {
-                step: stack.enter_context(closing(_Trial(self, replace(s, threads=self.threads))))
-                for step, s in _LADDER.items()
-            }
-            trials = {
-                step: trial
-                for step, trial in trials.items()
-                if trial.backend.kernels or not step.startswith("tuned")
+                step: stack.enter_context(closing(_Trial(self, replace(e, threads=self.threads))))
+                for step, e in _LADDER.items()
+                if is_tuned or not step.startswith("tuned")
             }
             features = [trial.run() for trial in trials.values()]
             rounds = [[_seconds(trial.run) for trial in trials.values()] for _ in range(self.runs)]
@@ -81,22 +79,23 @@ class Benchmark:
             for step, seconds, result in zip(trials, medians, features, strict=True)
         ]
 
-    def _measure_here(self, settings: Settings, profile: bool) -> tuple[Row, Floats]:
-        with closing(_Trial(self, settings)) as trial:
+    def _measure_here(self, execution: Execution, profile: bool) -> tuple[Row, Floats]:
+        with closing(_Trial(self, execution)) as trial:
             # The first plan also stores the weights, which belongs to loading.
             first_plan = _seconds(trial.build)
-            trial.pipeline.session.drop_plans()
+            trial.runner.drop_plans()
             plan = _seconds(trial.build)
-            operations = sum(count for _, count in trial.build())
+            operations = sum(step.operations for step in trial.build())
             features = trial.run()
-            rounds = [(_seconds(trial.run), peak_gops(trial.backend)) for _ in range(self.runs)]
+            rounds = [(_seconds(trial.run), trial.runner.peak_gops()) for _ in range(self.runs)]
             p50, p95 = np.percentile([seconds for seconds, _ in rounds], [50, 95]).tolist()
+            device = describe_device(trial.runner.device)
             row = {
-                "device": trial.backend.device.name,
-                "description": trial.backend.device.description,
-                "lowering": trial.backend.device.lowering,
-                "threads": trial.backend.threads,
-                "precision": settings.precision,
+                "device": device.name,
+                "description": device.description,
+                "lowering": device.lowering,
+                "threads": trial.runner.threads,
+                "precision": execution.precision,
                 "load_ms": 1000 * (trial.opening_seconds + max(first_plan - plan, 0)),
                 "plan_ms": 1000 * plan,
                 "p50_ms": 1000 * p50,
@@ -110,35 +109,36 @@ class Benchmark:
 
 
 class _Trial:
-    def __init__(self, benchmark: Benchmark, settings: Settings) -> None:
+    def __init__(self, benchmark: Benchmark, execution: Execution) -> None:
         started = time.perf_counter()
-        self.pipeline = Pipeline(open_workload(benchmark.model, benchmark.revision), settings)
+        file = open_workload(benchmark.model, benchmark.revision)
+        self._encoder = Encoder(Source(benchmark.model), execution, file)
         self.opening_seconds = time.perf_counter() - started
-        self.backend, model = self.pipeline.session.backend, self.pipeline.model
-        self.samples = speech(model.context * model.hop / SAMPLE_RATE)
-        self._options = Options.checked(model, {"sample_rate": SAMPLE_RATE})
-        self._clips = self._front_end()
+        self.runner = runner_of(self._encoder)
+        self.samples = speech(file.front_end.context / file.front_end.frame_rate)
+        self._options = checked_options(file, {"sample_rate": SAMPLE_RATE})
+        self._selection, self._clips = selection_for(file.model, self._options), self._front_end()
 
     def run(self) -> Floats:
-        return next(self.pipeline.pieces(self.samples, self._options))
+        return self._encoder.encode(self.samples, **self._options)
 
-    def build(self) -> list[tuple[Any, int]]:
-        return self.pipeline.runner.build(self._options.selection, self._clips)
+    def build(self) -> list[Any]:
+        return self.runner.build(self._selection, self._clips)
 
     def profile(self, runs: int) -> dict[str, list[Row]]:
         """The median time of each step, summed by layer and by op."""
-        runner, selection = self.pipeline.runner, self._options.selection
+        runner, selection = self.runner, self._selection
         medians = np.median([runner.profile(selection, self._clips) for _ in range(runs)], axis=0)
         front_end = float(np.median([_seconds(self._front_end) for _ in range(runs)]))
         by_layer: dict[str, Any] = defaultdict(int, {"front end": np.array([front_end, 0])})
         by_op = by_layer.copy()
-        for (step, operations), seconds in zip(self.build(), medians, strict=True):
+        for step, seconds in zip(self.build(), medians, strict=True):
             block = re.match(r"\w+\.\d+", step.module)
             within = step.module[block.end() + 1 :] if block else step.module
             layer = block[0] if block else step.module
-            op = f"{step.node.op} ({within})" if step.node.op == "linear" else step.node.op
-            by_layer[layer] = by_layer[layer] + np.array([seconds, operations])
-            by_op[op] = by_op[op] + np.array([seconds, operations])
+            op = f"{step.op} ({within})" if step.op == "linear" else step.op
+            by_layer[layer] = by_layer[layer] + np.array([seconds, step.operations])
+            by_op[op] = by_op[op] + np.array([seconds, step.operations])
         total = front_end + medians.sum()
         return {
             title: [
@@ -149,24 +149,10 @@ class _Trial:
         }
 
     def close(self) -> None:
-        self.pipeline.close()
+        self._encoder.close()
 
     def _front_end(self) -> list[Any]:
-        return list(self.pipeline.clips(self.samples, self._options))
-
-
-def peak_gops(backend: Backend) -> float:
-    """The rate of the kernels' innermost loop on cached operands, on every thread; 0 if untuned."""
-    if not (kernels := backend.kernels):
-        return 0.0
-
-    def spin(thread: int) -> float:
-        started = time.perf_counter()
-        operations: int = kernels.spin_tile(FORMATS[backend.precision], 200_000)
-        return operations / (time.perf_counter() - started) / 1e9
-
-    with ThreadPoolExecutor(backend.threads) as pool:
-        return sum(pool.map(spin, range(backend.threads)))
+        return list(clips_of(Input(self.samples), file_of(self._encoder), self._options))
 
 
 def peak_memory() -> int:

@@ -8,19 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
+from ..aliases import Floats
 from ..audio import SAMPLE_RATE
-from ..audio.recording import Floats
-from ..encoding.options import Options
-from ..encoding.pipeline import Pipeline
+from ..encoding.options import checked_options
+from ..encoding.pipeline import Input, clips_of
 from ..engine import Tensor
-from ..engine.devices.backend import Settings
-from ..engine.runtime.stepwise import run_stepwise
+from ..engine.internal import Execution, run_stepwise
 from ..weights_tools.formats.stored import MappedFile, StoredTensor
 from ..weights_tools.model_file import ModelFile, read_gguf
 from .workloads import SAMPLE, read_samples, relative_error
 
 FAST_BUDGET = 1.5e-3
-_EXACT = Settings("cpu", "exact")
+_EXACT = Execution("cpu", "exact")
 
 
 def first_window(audio: str | None) -> Floats:
@@ -28,12 +27,12 @@ def first_window(audio: str | None) -> Floats:
     return read_samples(audio or SAMPLE, end=30)
 
 
-def feature_error(source: ModelFile, output: Path, samples: Floats) -> float | None:
+def feature_error(original: ModelFile, output: Path, samples: Floats) -> float | None:
     """The last layer's relative error in exact precision, or None if no weight changed."""
     with closing(read_gguf(MappedFile(output))) as converted:
-        if all(_same(source.tensors[name], tensor) for name, tensor in converted.tensors.items()):
+        if all(_same(original.tensors[name], tensor) for name, tensor in converted.tensors.items()):
             return None
-        return relative_error(_features(converted, samples), _features(source, samples))
+        return relative_error(_features(converted, samples), _features(original, samples))
 
 
 def _same(before: StoredTensor, after: StoredTensor) -> bool:
@@ -41,10 +40,8 @@ def _same(before: StoredTensor, after: StoredTensor) -> bool:
 
 
 def _features(file: ModelFile, samples: Floats) -> Floats:
-    model = file.model
-    pipeline = Pipeline(file, _EXACT)
-    with closing(pipeline.session):
-        clip = next(pipeline.clips(samples, Options.checked(model, {"sample_rate": SAMPLE_RATE})))
+    model, options = file.model, checked_options(file, {"sample_rate": SAMPLE_RATE})
+    clip = next(clips_of(Input(samples), file, options))
 
     def stages(x: Tensor) -> Iterator[Tensor]:
         for state in model.hidden_states(x):
@@ -53,4 +50,5 @@ def _features(file: ModelFile, samples: Floats) -> Floats:
             yield model.final_norm(state)
 
     # A block at a time, so that converting a large model never needs the memory to run it.
-    return run_stepwise(model, file.tensors, _EXACT, stages, clip.values[None])[0, : len(clip.keep)]
+    features = run_stepwise(model, file.tensors, _EXACT, stages, clip.values[None])
+    return features[0, : len(clip.keep) // file.front_end.rows_per_frame]

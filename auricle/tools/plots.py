@@ -12,14 +12,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..aliases import Floats
 from ..audio import SAMPLE_RATE
 from ..audio.features.log_mel import HOP, LogMel, mel_filters
-from ..audio.recording import Floats
 from ..corpus.discovery import item_of
 from ..corpus.items import Naming
 from ..corpus.manifests import column_name, read_manifest
 from ..corpus.tables import read_table
-from ..encoding.encoder import Encoder
+from ..encoding.encoder import Encoder, file_of
+from ..encoding.options import checked_options
 from ..errors import AuricleError, CorpusError
 from ..files import cause_of, replacing
 from .workloads import read_samples
@@ -32,17 +33,17 @@ _STYLE: Any = {"text.parse_math": False, "figure.constrained_layout.use": True, 
 
 
 def plot_audio(encoder: Encoder, audio: Path, output: Path, options: Mapping[str, Any]) -> None:
-    checked = encoder._checked(options)
-    if checked.pool is not None or not checked.trim:
+    checked = checked_options(file_of(encoder), options)
+    if checked["pool"] is not None or not checked["trim"]:
         raise ValueError("a plot by time needs the audio's own frames: drop --pool and --no-trim")
-    start = checked.start or 0
-    end = min(checked.end or np.inf, start + MAX_SECONDS + 1)
-    samples = read_samples(audio, start=start, end=end, channel=checked.channel)
+    start = checked["start"] or 0
+    end = min(checked["end"] or np.inf, start + MAX_SECONDS + 1)
+    samples = read_samples(audio, start=start, end=end, channel=checked["channel"])
     if len(samples) > MAX_SECONDS * SAMPLE_RATE:
         raise ValueError(
             f"{audio}: is longer than {MAX_SECONDS} s; pick a part with --start and --end"
         )
-    layers = checked.selection.layers
+    layers = np.atleast_1d(checked["layers"]).tolist()
     whole: Any = {**options, "start": None, "end": None, "channel": None, "layers": layers}
     states = encoder.encode(samples, sample_rate=SAMPLE_RATE, **whole)
     mel = LogMel(mel_filters(80))(samples, max(len(samples), 2 * HOP))

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..aliases import Floats
 from ..audio import SAMPLE_RATE
 from ..audio.opening import open_audio
-from ..audio.recording import Floats
 from ..audio.samples import model_samples
 from ..models.base import SpeechModel
 from ..models.whisper import Whisper, WhisperConfig
@@ -41,8 +41,9 @@ def with_random_weights(model: SpeechModel) -> ModelFile:
 
 
 def read_samples(audio: Any, **segment: Any) -> Floats:
+    """At `SAMPLE_RATE`."""
     with open_audio(audio) as recording:
-        return np.concatenate(list(model_samples(recording, **segment)))
+        return np.concatenate(list(model_samples(recording, SAMPLE_RATE, **segment)))
 
 
 def speech(seconds: float) -> Floats:

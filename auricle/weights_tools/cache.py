@@ -9,16 +9,18 @@ import hashlib
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import ModelError
+from ..errors import AuricleWarning, ModelError
 from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cache_folder, cause_of, partial_file, replacing
 from .formats.gguf_reader import is_gguf
 from .formats.stored import MappedFile
-from .model_file import FORMAT_VERSION, ModelFile, read_gguf
+from .model_file import ModelFile, read_gguf, write_model
+from .name_maps import converter_revision
 from .sources.source import Source
 
 _CHECKPOINT_NAMES = re.compile(r"(\w+_)?config\.json|(model|pytorch_model|adapter_model)\..*")
@@ -30,16 +32,28 @@ def open_model(source: Source) -> ModelFile:
     if source.path and is_gguf(source.path):
         return read_gguf(MappedFile(source.path))
     entry = _entry_path(source)
-    if cached := _open_if_current(entry):
+    cached, is_outdated = _open_entry(entry)
+    if cached and not is_outdated:
+        return cached
+    try:
+        return _convert(entry, source)
+    except ModelError as error:
+        if not cached:
+            raise
+        message = f"using an earlier Auricle's conversion, which may hold less: {error}"
+        warnings.warn(message, AuricleWarning, stacklevel=2)
         return cached
 
+
+def _convert(entry: Path, source: Source) -> ModelFile:
     from filelock import FileLock
 
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_suffix(".lock")):
             # Another process may have filled it while this one waited.
-            return _open_if_current(entry) or _fill(entry, source)
+            cached, is_outdated = _open_entry(entry)
+            return cached if cached and not is_outdated else _fill(entry, source)
     except OSError as error:
         raise ModelError(
             f"{entry.parent}: the cache cannot be written: {cause_of(error)}; "
@@ -75,23 +89,25 @@ def clear(model: str | None = None) -> list[dict[str, Any]]:
 
 
 def _entry_path(source: Source) -> Path:
-    identity = [str(source.path or source.name), source.revision or "main", FORMAT_VERSION]
+    # Any change to this would orphan the entries that users have.
+    identity = [str(source.path or source.name), source.revision or "main", 1]
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     label = re.sub(r"[^A-Za-z0-9-]+", "_", source.path.name if source.path else source.name)
     return cache_folder() / f"{label[-60:]}-{digest}.gguf"
 
 
-def _open_if_current(entry: Path) -> ModelFile | None:
+def _open_entry(entry: Path) -> tuple[ModelFile | None, bool]:
+    """It, if its source is unchanged, and whether the converter has since learnt to keep more."""
     # An entry that is damaged in any way is simply made again.
     with suppress(OSError, ValueError, KeyError, TypeError, ModelError):
-        recorded = json.loads(entry.with_suffix(".json").read_bytes())["stamps"]
-        if recorded == _stamps(map(Path, recorded)):
-            return read_gguf(MappedFile(entry))
-    return None
+        record = json.loads(entry.with_suffix(".json").read_bytes())
+        if record["stamps"] == _stamps(map(Path, record["stamps"])):
+            file = read_gguf(MappedFile(entry))
+            return file, record.get("converter", 1) < converter_revision(file.model.architecture)
+    return None, False
 
 
 def _fill(entry: Path, source: Source) -> ModelFile:
-    from .formats.gguf_writer import write_gguf
     from .importing import import_model
     from .storage_types import lossless_types
 
@@ -103,11 +119,14 @@ def _fill(entry: Path, source: Source) -> ModelFile:
             # The folders hold the configs; the files may have any names.
             used = {place for file in model.files for place in (file.path, file.path.parent)}
             stamps = _stamps(used) | stamps
-        record.unlink(missing_ok=True)
-        write_gguf(model, lossless_types(model), entry, partial=partial)
+        # An outdated entry serves until its successor is whole. Any other is void from here on.
+        if not _open_entry(entry)[0]:
+            record.unlink(missing_ok=True)
+        write_model(model, lossless_types(model), entry, partial=partial)
     described = {"source": str(source.path or source.name), "revision": source.revision}
+    converter = converter_revision(model.model.architecture)
     with replacing(record, partial) as file:
-        file.write(json.dumps({**described, "stamps": stamps}).encode())
+        file.write(json.dumps({**described, "converter": converter, "stamps": stamps}).encode())
     return read_gguf(MappedFile(entry))
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..errors import ModelError
-from .formats.gguf_writer import Progress, write_gguf
 from .importing import import_model
-from .model_file import ModelFile
+from .model_file import ModelFile, write_model
 from .sources.source import Source
 from .storage_types import requested_types, weight_type_named
 
@@ -39,7 +38,7 @@ def converting(
     dtype: str,
     revision: str | None,
     base: str | os.PathLike[str] | None,
-    progress: Progress | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Iterator[ModelFile]:
     """Converts, and keeps the source open for comparing."""
     wanted = weight_type_named(dtype)
@@ -51,7 +50,7 @@ def converting(
     with closing(import_model(*sources)) as model:
         if output.exists() and any(_is_part_of(output, file.path) for file in model.files):
             raise ModelError(f"{output}: is part of the source; choose another output")
-        write_gguf(model, requested_types(model, wanted), output, progress)
+        write_model(model, requested_types(model, wanted), output, progress)
         yield model
 
 

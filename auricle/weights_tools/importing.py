@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,11 +94,7 @@ def _open_folder(folder: Folder) -> Checkpoint | None:
     # Before any weights are fetched.
     names = name_map_for(folder.name, config)
 
-    def needed(tensors: Collection[str]) -> list[str]:
-        prefix = names.prefix(folder.name, tensors)
-        return [name for name in tensors if names.rename(name, prefix)]
-
-    if checkpoint := find_weights(folder, needed):
+    if checkpoint := find_weights(folder, partial(names.renamed, folder.name)):
         _describe(checkpoint, config, folder)
     return checkpoint
 

@@ -5,16 +5,21 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from ..engine.runtime.weights import check_weights
+from ..audio.features.front_end import FrontEnd
+from ..engine.internal import WeightType, check_weights
 from ..errors import ModelError
+from ..files import cause_of, replacing
 from ..models import FAMILIES, SpeechModel
 from .formats.gguf_reader import ARCHITECTURE_KEY, GgufReader
 from .formats.stored import MappedFile, StoredTensor
 
+# The newest that this reads.
 FORMAT_VERSION = 1
 VERSION_KEY = "auricle.format_version"
 ORIGIN_PREFIX = "auricle.origin."
@@ -28,33 +33,54 @@ class ModelFile:
     tensors: Mapping[str, StoredTensor]
     origin: Mapping[str, str] = field(default_factory=dict)
     files: tuple[MappedFile, ...] = ()
-    format_version: int = FORMAT_VERSION
+
+    @cached_property
+    def front_end(self) -> FrontEnd:
+        return self.model.front_end(self.tensors)
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that holds this model: older readers refuse only what they would misread."""
+        return int(max(declared.metadata["since"] for declared in self._stored_fields()))
 
     def metadata(self) -> dict[str, Any]:
         """The GGUF keys, apart from the architecture."""
-        config, prefix = self.model.config, self.model.architecture
         return {
-            VERSION_KEY: FORMAT_VERSION,
-            **{f"{prefix}.{f.metadata['key']}": getattr(config, f.name) for f in fields(config)},
+            VERSION_KEY: self.format_version,
+            **self._config_keys(self._stored_fields()),
             **{ORIGIN_PREFIX + key: value for key, value in self.origin.items()},
         }
 
-    def digest(self) -> str:
-        """A hash of the config and the weights' values, whatever file or type holds them.
+    def digest(self, outputs: Collection[str] = ()) -> str:
+        """A hash of all that decides the hidden states and these outputs, whatever file holds it.
 
         Output folders record it, so its recipe cannot change. The mel filters follow from the
         config, and their last bits from the machine that converted the model, so they are left out.
         """
-        prefix = f"{self.model.architecture}."
-        config = {key: value for key, value in self.metadata().items() if key.startswith(prefix)}
-        digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode())
+        used = [f for f in self._stored_fields() if f.metadata["output"] in (None, *outputs)]
+        digest = hashlib.sha256(json.dumps(self._config_keys(used), sort_keys=True).encode())
+        unused = tuple(f"outputs.{name}." for name in self.model.outputs if name not in outputs)
         for name in sorted(self.tensors.keys() - {"mel_filters"}):
-            digest.update(self.tensors[name].read().data)
+            if not name.startswith(unused):
+                digest.update(self.tensors[name].read().data)
         return digest.hexdigest()
 
     def close(self) -> None:
         for file in self.files:
             file.close()
+
+    def _stored_fields(self) -> list[Field[Any]]:
+        """A field that was added later counts only if it departs from its default."""
+        config = self.model.config
+        return [
+            declared
+            for declared in fields(config)
+            if declared.metadata["since"] == 1 or getattr(config, declared.name) != declared.default
+        ]
+
+    def _config_keys(self, declared: Iterable[Field[Any]]) -> dict[str, Any]:
+        config, prefix = self.model.config, self.model.architecture
+        return {f"{prefix}.{f.metadata['key']}": getattr(config, f.name) for f in declared}
 
 
 def checked_model(
@@ -101,6 +127,8 @@ def read_gguf(file: MappedFile) -> ModelFile:
     for declared in fields(family.config_type):
         key = f"{architecture}.{declared.metadata['key']}"
         if key not in metadata:
+            if declared.metadata["since"] > 1:
+                continue
             raise file.error(f"lacks the key {key}")
         value = metadata[key]
         # The shortest decimal for a float32 gives back 1e-5, not 9.99999974e-6.
@@ -111,4 +139,26 @@ def read_gguf(file: MappedFile) -> ModelFile:
         for key, value in metadata.items()
         if key.startswith(ORIGIN_PREFIX)
     }
-    return ModelFile(model, tensors, origin, (file,), version)
+    return ModelFile(model, tensors, origin, (file,))
+
+
+def write_model(
+    file: ModelFile,
+    types: Mapping[str, WeightType],
+    output: Path,
+    progress: Callable[[int, int], None] | None = None,
+    partial: Path | None = None,
+) -> None:
+    """`progress` is told the tensors written so far, and their total."""
+    # The gguf package is slow to import, and only converting needs it.
+    from .formats.gguf_writer import write_gguf
+
+    where = str(file.files[0].path if file.files else output)
+    try:
+        with replacing(output, partial) as stream:
+            header = file.model.architecture, file.metadata()
+            for done in write_gguf(stream, *header, file.tensors, types, where):
+                if progress:
+                    progress(done, len(types))
+    except OSError as error:
+        raise ModelError(f"{output}: cannot be written: {cause_of(error)}") from None

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..engine.weight_types import WEIGHT_TYPES, WeightType
+from ..engine.internal import WEIGHT_TYPES, WeightType
 from ..errors import AuricleWarning
 from .formats.stored import StoredTensor
 from .model_file import ModelFile
@@ -24,10 +24,10 @@ def weight_type_named(dtype: str) -> WeightType:
     return WEIGHT_TYPES[dtype.lower()]
 
 
-def requested_types(source: ModelFile, wanted: WeightType) -> dict[str, WeightType]:
+def requested_types(file: ModelFile, wanted: WeightType) -> dict[str, WeightType]:
     """Products' matrices take the type. Convolutions are never quantised. The rest stay exact."""
     types, fallen_back = {}, defaultdict(list)
-    for name, parameter in source.model.parameters().items():
+    for name, parameter in file.model.parameters().items():
         if parameter.quantizable:
             types[name] = wanted
             while parameter.shape[-1] % types[name].block:
@@ -48,13 +48,11 @@ def requested_types(source: ModelFile, wanted: WeightType) -> dict[str, WeightTy
     return types
 
 
-def lossless_types(source: ModelFile) -> dict[str, WeightType]:
+def lossless_types(file: ModelFile) -> dict[str, WeightType]:
     """The smallest types that change no value."""
     return {
-        name: _lossless(source.tensors[name])
-        if parameter.quantizable or parameter.ndim == 3
-        else F32
-        for name, parameter in source.model.parameters().items()
+        name: _lossless(file.tensors[name]) if parameter.quantizable or parameter.ndim == 3 else F32
+        for name, parameter in file.model.parameters().items()
     }
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import auricle
 from auricle import AudioError, AuricleWarning
+from auricle.encoding.encoder import runner_of
 
 from ..support import toys
 from ..support.audio_files import by_soundfile, samples_of
@@ -161,4 +162,4 @@ def test_many_lengths_share_a_few_plans(toy, tuned_kernels):
         lengths = range(1, 32000, 37)
         results = encoder.encode_many((sound[:n] for n in lengths), padding=0, **RATE)
         assert [len(result) for result in results] == [-(-n // 320) for n in lengths]
-        assert len(encoder._pipeline.session._plans) <= 4
+        assert len(runner_of(encoder)._session._plans) <= 4

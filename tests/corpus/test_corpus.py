@@ -20,6 +20,7 @@ import auricle
 from auricle import CorpusError
 from auricle.corpus import worker
 from auricle.corpus.tables import read_table
+from auricle.encoding.options import OPTIONS, Option
 
 from ..support import toys
 
@@ -197,6 +198,18 @@ def test_a_released_output_folder_still_resumes(embed):
     )
     with pytest.raises(CorpusError, match="newer Auricle"):
         embed(overwrite=True)
+
+
+def test_a_job_from_before_an_option_existed_had_its_default(embed, monkeypatch):
+    embed("in/a.wav")
+    with monkeypatch.context() as patch:
+        patch.setitem(OPTIONS, "gain", Option(1, lambda given: given.value, "Louder."))
+        assert embed("in/a.wav").skipped == embed("in/a.wav", gain=1).skipped == 1
+        with pytest.raises(CorpusError, match="was made with gain=1, not 2;"):
+            embed("in/a.wav", gain=2)
+        embed("in/a.wav", gain=2, overwrite=True)
+    with pytest.raises(CorpusError, match="was made with gain=2, a newer Auricle's;"):
+        embed("in/a.wav")
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,15 @@ import pytest
 import auricle
 from auricle import engine as ops
 from auricle import modules as nn
+from auricle.engine.compiled import CompiledModule
 from auricle.engine.devices.cpu_count import usable_cores
+from auricle.engine.graph.op_table import OPS, Op
+from auricle.engine.graph.tensor import elementwise
+from auricle.engine.internal import Execution
 from auricle.engine.kernels import library
 from auricle.engine.runtime import session
+from auricle.engine.stock import activations
+from auricle.engine.stock.lowering import StockLowering
 
 from ..support.targets import Function
 from ..support.toys import random_weights
@@ -189,3 +195,44 @@ def test_an_instruction_set_can_be_forced(monkeypatch, tuned_kernels):
     monkeypatch.setenv("AURICLE_KERNELS", "altivec")
     with pytest.raises(auricle.DeviceError, match="altivec cannot run here"):
         auricle.devices()
+
+
+def test_every_op_has_a_stock_lowering():
+    for name, op in OPS.items():
+        home, method = (activations, name) if op.is_activation else (StockLowering, f"lower_{name}")
+        assert hasattr(home, method) != (name == "round")
+
+
+@pytest.mark.parametrize("lowering", ["best", "stock"])
+def test_an_activation_without_a_lowering_is_an_error(monkeypatch, lowering):
+    monkeypatch.setitem(OPS, "mish", Op(is_activation=True))
+    module = Function(lambda x: elementwise("mish", ops.layer_norm(x)))
+    with pytest.raises(AttributeError, match="mish"):
+        CompiledModule(module, {}, Execution("cpu", lowering=lowering))(np.ones((2, 4)))
+
+
+def test_equal_masks_and_tables_are_built_once():
+    class Stack(nn.Module):
+        def __init__(self, depth):
+            layer = {"causal": True, "rotary": nn.Rotary()}
+            self.blocks = [nn.Attention(16, 2, **layer) for _ in range(depth)]
+
+        def __call__(self, x, mask):
+            for block in self.blocks:
+                x = block(x, mask + ops.constant(np.arange(5)))
+            return x
+
+    def built(depth):
+        function = compiled(Stack(depth))
+        function(np.ones((1, 5, 16)), np.zeros(5))
+        plan = only_plan(function)
+        leaves = [node.attrs["function"].__name__ for node, _ in plan._lowering.computed_by_python]
+        return Counter(leaves + [step.node.op for step in plan.steps if step.node.op == "repeat"])
+
+    assert built(12) == built(1)
+    assert [built(1)[name] for name in ("_mask", "_factors", "frombuffer", "repeat")] == [
+        1,
+        2,
+        1,
+        1,
+    ]

@@ -87,7 +87,7 @@ def test_a_query_with_no_key_spreads_no_nan(target):
         once = ops.attention(x, x, x, heads=1, mask=mask, causal=True)
         return ops.attention(once, once, once, heads=1, mask=mask, causal=True)
 
-    with CompiledModule(Function(twice), {}, target.settings) as function:
+    with CompiledModule(Function(twice), {}, target.execution) as function:
         np.testing.assert_allclose(function(np.ones((1, 3, 4)), [-np.inf, 0, 0]), 1, rtol=1e-3)
         with pytest.raises(TypeError, match=r"np\.where"):
             function(np.ones((1, 3, 4)), [False, True, True])
@@ -122,7 +122,7 @@ def test_quantized_linear(target):
         nn.QuantizedLinear(96, 20, group_size=32, bits=3),
         {**packed._asdict(), "bias": np.ones(20)},
     )
-    with CompiledModule(layer, weights, target.settings) as function:
+    with CompiledModule(layer, weights, target.execution) as function:
         assert error(function(x), x @ weight.T + 1) < target.tolerance
 
 
@@ -174,6 +174,6 @@ def test_the_example_and_its_page(target, tmp_path):
     head = nn.dequantize(*nn.quantize(tensors["head.weight"], bits=8), bits=8)
     expected = x @ head.T + tensors["head.bias"]
 
-    options = {"device": target.settings.device, "precision": target.precision}
+    options = {"device": target.execution.device, "precision": target.precision}
     with example["load"](tmp_path / "weights.safetensors", **options) as encode:
         assert error(encode(mel), expected) < target.tolerance

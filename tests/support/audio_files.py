@@ -13,7 +13,7 @@ from auricle.audio.samples import model_samples
 
 def samples_of(audio, sample_rate=None, **segment):
     with open_audio(audio, sample_rate) as recording:
-        return np.concatenate(list(model_samples(recording, **segment)))
+        return np.concatenate(list(model_samples(recording, 16000, **segment)))
 
 
 def by_soundfile(samples, rate=16000, format="WAV", subtype=None, **options):

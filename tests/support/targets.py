@@ -16,8 +16,10 @@ import auricle
 from auricle.encoding.encoder import Encoder
 from auricle.engine import Module
 from auricle.engine.compiled import CompiledModule
-from auricle.engine.devices import backend, remote
-from auricle.engine.devices.backend import Backend, Settings
+from auricle.engine.devices import remote
+from auricle.engine.devices.backend import Backend
+from auricle.engine.internal import Execution
+from auricle.engine.runtime import lowerers, session
 from auricle.weights_tools.sources.source import Source
 
 from . import emulated_gpu
@@ -52,22 +54,21 @@ def rpc_device(spare_mib=0):
         time.sleep(0.05)
     device = f"rpc:{endpoint}"
     # While a backend is open, the next one need not greet the server again.
-    _kept_open.append(Backend(Settings(device)))
+    _kept_open.append(Backend(Execution(device)))
     return device
 
 
 _kept_open = []
-_open_real_gpu = backend.open_gpu
 
 
-def _open_gpu(device, lowering, threads):
+def _choose_lowerer(backend, execution):
     """Lets a lowering's name ask for an emulated GPU, whose memory is the CPU's."""
-    if chip := emulated_gpu.CHIPS.get(lowering):
-        return emulated_gpu.EmulatedGpu(chip)
-    return _open_real_gpu(device, lowering, threads)
+    if chip := emulated_gpu.CHIPS.get(execution.lowering):
+        return lowerers.cuda_lowerer(emulated_gpu.EmulatedGpu(chip))
+    return lowerers.choose_lowerer(backend, execution)
 
 
-backend.open_gpu = _open_gpu
+session.choose_lowerer = _choose_lowerer
 
 
 @dataclass(frozen=True)
@@ -81,16 +82,16 @@ class Target:
         return f"{self.device}-{self.lowering}-{self.precision}"
 
     @property
-    def settings(self):
+    def execution(self):
         if self.device == "emulated":
             if not emulated_gpu.can_run():
                 unavailable("emulating a GPU needs Linux and g++")
-            return Settings("cpu", self.precision, 2, self.lowering)
+            return Execution("cpu", self.precision, 2, self.lowering)
         device = rpc_device() if self.device == "rpc" else self.device
-        return Settings(device, self.precision, 2, self.lowering)
+        return Execution(device, self.precision, 2, self.lowering)
 
     def load(self, model):
-        return Encoder(Source.parse(model), self.settings)
+        return Encoder(Source.parse(model), self.execution)
 
     def check(self, module, reference, *shapes):
         """Compares a module or function with `reference(*inputs, weights)` on random values."""
@@ -98,7 +99,7 @@ class Target:
         weights = random_weights({name: p.shape for name, p in module.parameters().items()})
         random = np.random.default_rng(1)
         inputs = [random.standard_normal(shape).astype(np.float32) for shape in shapes]
-        with CompiledModule(module, weights, self.settings) as function:
+        with CompiledModule(module, weights, self.execution) as function:
             result = function(*inputs)
         wide = {name: values.astype(np.float64) for name, values in weights.items()}
         expected = reference(*(x.astype(np.float64) for x in inputs), *([wide] if wide else []))

@@ -159,7 +159,7 @@ def test_what_cannot_be_read_names_the_file_and_the_cause(tmp_path, toy, monkeyp
     pytorch = bytearray(write.write_torch(tmp_path / "x", toy.tensors).read_bytes())
     pytorch[20000] ^= 1
     with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT_VERSION", 2)
+        patch.setattr(model_file.ModelFile, "format_version", 2)
         newer = auricle.convert(toy.path, tmp_path / "x").read_bytes()
     (tmp_path / "config.json").write_text(json.dumps(toy.config))
     for data, cause in [

@@ -1,12 +1,14 @@
-"""Whisper's log-mel spectrogram."""
+"""Whisper's front end: a log-mel spectrogram of a padded window."""
 
 from __future__ import annotations
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from ...aliases import Floats, Padding
 from .. import SAMPLE_RATE
+from .front_end import FrontEnd
 
 FFT_SIZE, HOP = 400, 160
 FFT_BINS = FFT_SIZE // 2 + 1
@@ -16,7 +18,7 @@ _FRAMES_AT_ONCE = 128  # their spectra stay in the cache
 _HANN = np.hanning(FFT_SIZE + 1)[:-1]
 
 
-def mel_filters(mels: int) -> NDArray[np.float32]:
+def mel_filters(mels: int) -> Floats:
     """The filter bank, (mels, FFT_BINS). librosa takes seconds to import, so models store this."""
     import librosa.filters
 
@@ -24,7 +26,7 @@ def mel_filters(mels: int) -> NDArray[np.float32]:
 
 
 class LogMel:
-    def __init__(self, filters: NDArray[np.float32]) -> None:
+    def __init__(self, filters: Floats) -> None:
         # Each filter spans a few bins. A BLAS product would mostly multiply zeros, and leave its
         # threads spinning on the cores that the encoder needs next.
         self._bands = []
@@ -33,7 +35,7 @@ class LogMel:
             bins = slice(used[0], used[-1] + 1) if len(used) else slice(0)
             self._bands.append((bins, weights[bins]))
 
-    def __call__(self, samples: NDArray[np.float32], length: int) -> NDArray[np.float32]:
+    def __call__(self, samples: Floats, length: int) -> Floats:
         """The (length // HOP, mels) log-mel of `samples`, zero-padded to `length`."""
         # Frames that see only the padding need no transform.
         heard = np.zeros(min(length, len(samples) + 2 * FFT_SIZE), np.float32)
@@ -62,3 +64,32 @@ class LogMel:
         result += 4
         result /= 4
         return result
+
+
+class PaddedLogMel(FrontEnd):
+    sample_rate = SAMPLE_RATE
+    rows_per_frame = 2
+    hop = rows_per_frame * HOP
+    pads = True
+
+    def __init__(self, filters: ArrayLike, context: int) -> None:
+        self.context = self.max_context = context
+        self._log_mel = LogMel(np.asarray(filters))
+
+    def __call__(self, samples: Floats, padding: Padding) -> Floats:
+        length = self.context * self.hop
+        if padding == "none":
+            length = max(len(samples), self.hop)
+        elif padding is not None:
+            whole_frames = self.frames_with_audio(len(samples)) * self.hop
+            length = round(min(length, whole_frames + padding * self.sample_rate))
+        return self._log_mel(samples, length)
+
+    def frames_with_audio(self, samples: int) -> int:
+        return -(-samples // self.hop)
+
+    def frames_from_rows(self, rows: int) -> int:
+        return -(-rows // self.rows_per_frame)
+
+    def window_rows(self, frames: int) -> int:
+        return self.rows_per_frame * frames

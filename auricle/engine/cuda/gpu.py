@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_void_p
 from functools import cache
 from typing import NamedTuple
 
-from ...errors import AuricleWarning
-from ..kernels.library import ENVIRONMENT_VARIABLE, wanted_kernels
 from . import compiler, driver
 from .driver import Driver
 from .kernels import Chip, Kernel, Launch
@@ -31,29 +28,8 @@ class Target(NamedTuple):
     chip: Chip
 
 
-def open_gpu(device: str, lowering: str, threads: int) -> Gpu | None:
-    """None where the stock lowering is to run."""
-    kind, _, index = device.partition(":")
-    if kind != "cuda" or lowering not in ("best", "portable") or wanted_kernels() == "stock":
-        return None
-    try:
-        return Gpu(_find_target(int(index), lowering == "portable"), threads)
-    except OSError as reason:
-        warnings.warn(f"using ggml's slower stock ops: {reason}", AuricleWarning, stacklevel=2)
-        return None
-
-
-def describe_lowering(index: int) -> str:
-    if wanted_kernels() == "stock":
-        return f"stock (set by {ENVIRONMENT_VARIABLE})"
-    try:
-        return f"tuned ({_find_target(index, False).architecture})"
-    except OSError as reason:
-        return f"stock ({reason})"
-
-
 @cache
-def _find_target(index: int, portable: bool) -> Target:
+def find_target(index: int, portable: bool = False) -> Target:
     """Raises OSError, with the reason, if the kernels cannot run on this GPU.
 
     `portable` declines whatever some supported GPU lacks.

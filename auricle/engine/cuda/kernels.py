@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from ctypes import Structure, sizeof
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,6 @@ SOURCES = Path(__file__).with_name("src")
 
 WARP, CREW = 32, 128
 STRIP, TILE, DEPTH, GRANULE = 64, 128, 64, 8
-LOW_SCALE = 2048
 ROW_AXIS = 256
 MOMENTS_PIECE = 128
 # A norm keeps its row in one warp's registers, and attention a head's sums in one crew's.
@@ -68,6 +69,12 @@ class Launch(NamedTuple):
     kernel: Kernel
     blocks: int
     arguments: Structure
+
+
+@cache
+def has_activation(name: str) -> bool:
+    defined = (SOURCES / "activations.cuh").read_text("utf-8")
+    return bool(re.search(rf"^INLINE float {name}\(", defined, re.MULTILINE))
 
 
 def product(

@@ -12,17 +12,19 @@ from collections.abc import Callable, Iterable, Sequence
 from ctypes import c_void_p
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import ggml
 import numpy as np
 
+from ...aliases import Ints, Shape
+from ..devices.backend import Backend
 from ..devices.context import Context, Piece, Value, check_fits, is_view
-from ..graph.node import Node, Shape, derived
-from ..graph.ops import packing_of
-from ..graph.packing import Batch, Ints, Packing, Taps
+from ..graph.node import Node, derived, feed, packing_of
+from ..graph.op_table import OPS
+from ..graph.packing import Batch, Packing, Taps
 from ..graph.precision import needs_split_operands
-from ..runtime.weights import WeightStore
+from ..stock.base import Weights
 from ..stock.lowering import StockLowering
 from . import kernels
 from .arguments import Matrix, Output
@@ -32,10 +34,7 @@ from .operands import round_operands
 from .transfers import Copy
 from .weights import matrix_parts, padded, padded_bias
 
-if TYPE_CHECKING:
-    from ..devices.backend import Backend
-
-_ROW_MAPS = ("round", "gelu", "take_rows", "time_norm")
+_ROW_MAPS = ("round", "take_rows", "time_norm")
 
 
 class _Floats(NamedTuple):
@@ -65,7 +64,7 @@ class _Call(NamedTuple):
 class CudaLowering(StockLowering):
     """Whatever it does not override, or declines, takes the stock lowering."""
 
-    def __init__(self, backend: Backend, weights: WeightStore, context: Context, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, backend: Backend, weights: Weights, context: Context) -> None:
         super().__init__(backend, weights, context)
         self._gpu = gpu
         self._calls: dict[int, _Call] = {}
@@ -121,9 +120,15 @@ class CudaLowering(StockLowering):
             return self._product(node)
         if node.op == "add":
             node = node.extended({"x": node.inputs["a"], "residual": node.inputs["b"]})
-        return self._map_rows(node)
+        return self._map_rows(
+            node.extended(activation=node.op) if OPS[node.op].is_activation else node
+        )
 
     def _is_tuned(self, node: Node) -> bool:
+        if node.is_leaf:
+            return False
+        if OPS[node.op].is_activation:
+            return kernels.has_activation(node.op)
         if node.op in ("linear", "conv1d"):
             weights = [node.inputs[name] for name in ("weight", "bias") if name in node.inputs]
             return all(weight.is_weight for weight in weights)
@@ -161,7 +166,7 @@ class CudaLowering(StockLowering):
         bias = node.inputs.get("bias") or derived(np.zeros, node.shape[-1:], [], node.shape[-1])
         return self._call(
             kernel,
-            _divide_up(packing_of(node).rows, TILE) * weight_rows // TILE,
+            _divide_up(math.prod(node.shape[:-1]), TILE) * weight_rows // TILE,
             self._layout(node),
             input=self._halves(x, groups, STRIP if kernel["PAIRS"] else TILE),
             weights=_Halves(matrix, 0, 1, depth, TILE),
@@ -181,7 +186,7 @@ class CudaLowering(StockLowering):
         def arrange() -> Any:
             return matrix_parts(self.weights.read(weight), groups, taps, run, parts)
 
-        return self.weights.arranged((weight.weight_key, groups, taps, run, parts), arrange, "f16")
+        return self.weights.arranged((weight.key, groups, taps, run, parts), arrange, "f16")
 
     def _attention_kernel(self, node: Node) -> Kernel | None:
         return kernels.attention(
@@ -199,8 +204,7 @@ class CudaLowering(StockLowering):
         heads, key_heads = q.shape[-1] // head_width, k.shape[-1] // head_width
         queries, keys, size = packing_of(node), packing_of(k), kernel["CREWS"] * STRIP
         most = queries.rows // size + queries.max_clips
-        fill = partial(_query_blocks, queries, keys, size)
-        blocks = self.shared_feed(("blocks", queries, keys, size), fill, (1 + most, 4), "i32")
+        blocks = self.value(feed(_query_blocks, (1 + most, 4), "i32", queries, keys, size))
         relative: dict[str, Any] = {}
         if biases := node.inputs.get("biases"):
             relative |= self._operands(node, gates="gates", biases="biases")
@@ -234,7 +238,7 @@ class CudaLowering(StockLowering):
         )
         return self._call(
             kernel,
-            _divide_up(packing_of(node).rows * kernel["LANES"], kernel.threads),
+            _divide_up(math.prod(node.shape[:-1]) * kernel["LANES"], kernel.threads),
             self._layout(node),
             bounds=_Floats(self.bounds(node)),
             input=_Floats(x, offset),

@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
+from ...aliases import Precision
 from ..graph.node import Node, rewrite, use_counts
-from ..graph.precision import Precision, needs_split_operands
+from ..graph.op_table import op_node
+from ..graph.precision import needs_split_operands
 from .kernels import GRANULE
 
 _NORM_INPUTS = ("x", "norm_weight", "norm_bias")
@@ -47,8 +49,7 @@ def _insert_rounding(
             if _is_whole_granules(x):
                 whole = x.inputs["x"]
                 return x.extended({"x": rounded(whole, parts, whole.shape[-1])}, parts=parts)
-        attrs = {"parts": parts, "group_width": group_width}
-        return Node("round", x.shape, {"x": x}, attrs, x.packing)
+        return op_node("round", x.shape, {"x": x}, parts=parts, group_width=group_width)
 
     return rewrite(outputs, rule)
 
@@ -61,7 +62,7 @@ def _without_norm(product: Node) -> tuple[Node, Node]:
     inputs, attrs = dict(product.inputs), dict(product.attrs)
     norm_inputs = {name: inputs.pop(name) for name in _NORM_INPUTS if name in inputs}
     norm_attrs = {name: attrs.pop(name) for name in _NORM_ATTRS}
-    norm = Node("norm", x.shape, norm_inputs, norm_attrs, x.packing)
+    norm = op_node("norm", x.shape, norm_inputs, **norm_attrs)
     return replace(product, inputs={"x": norm, **inputs}, attrs=attrs), norm
 
 
@@ -80,9 +81,9 @@ def _fold_rounding(outputs: Sequence[Node], is_tuned: Callable[[Node], bool]) ->
     def rule(node: Node, rebuilt: Node) -> Node:
         if node.op != "round":
             return rebuilt
-        source = node.inputs["x"]
+        producer = node.inputs["x"]
         is_unpadded = node.attrs["group_width"] % GRANULE == 0
-        if uses[source] == 1 and is_unpadded and is_tuned(source):
+        if uses[producer] == 1 and is_unpadded and is_tuned(producer):
             return rebuilt.inputs["x"].extended(**node.attrs)
         return rebuilt
 

@@ -101,6 +101,8 @@ class Transfers:
 def _chunks(copies: Iterable[Copy]) -> list[Copy]:
     chunks = []
     for address, array in copies:
+        if not array.size:
+            continue
         # Cut into whole rows, a transposed array is put in order by the lanes, side by side.
         has_rows = array.ndim == 2 and array[0].nbytes <= _CHUNK_BYTES
         rows = array if has_rows else array.reshape(-1, 1)

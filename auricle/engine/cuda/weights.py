@@ -9,7 +9,9 @@ import ggml
 import numpy as np
 from numpy.typing import NDArray
 
-from .kernels import GRANULE, LOW_SCALE, TILE
+from ...aliases import Floats
+from ..graph.precision import LOW_SCALE
+from .kernels import GRANULE, TILE
 
 
 def padded(size: int, step: int) -> int:
@@ -17,7 +19,7 @@ def padded(size: int, step: int) -> int:
 
 
 def matrix_parts(
-    matrix: NDArray[np.float32], groups: int, taps: int, run: int, most_parts: int
+    matrix: Floats, groups: int, taps: int, run: int, most_parts: int
 ) -> NDArray[np.float16]:
     """(parts, rows, depth). Weights that f16 holds exactly, as many are, need no low part."""
     arranged = _arranged(matrix, groups, taps, run)
@@ -27,12 +29,12 @@ def matrix_parts(
     return np.stack([high, _rounded(rest * np.float32(LOW_SCALE))])
 
 
-def padded_bias(bias: NDArray[np.float32], groups: int) -> NDArray[np.float32]:
+def padded_bias(bias: Floats, groups: int) -> Floats:
     grouped = bias.reshape(groups, -1)
     return np.pad(grouped, [(0, 0), (0, -grouped.shape[1] % TILE)]).reshape(-1)
 
 
-def _arranged(matrix: NDArray[np.float32], groups: int, taps: int, run: int) -> NDArray[np.float32]:
+def _arranged(matrix: Floats, groups: int, taps: int, run: int) -> Floats:
     values = matrix.reshape(groups, len(matrix) // groups, taps, -1)
     spare = (0, -values.shape[1] % TILE, 0, -values.shape[3] % GRANULE)
     if any(spare):
@@ -49,7 +51,7 @@ def _output_of_each_row(run: int) -> NDArray[Any]:
     return outputs
 
 
-def _rounded(values: NDArray[np.float32]) -> NDArray[np.float16]:
+def _rounded(values: Floats) -> NDArray[np.float16]:
     """NumPy's own conversion takes ten times as long on most CPUs."""
     halves = np.empty(values.shape, np.float16)
     source = values.ctypes.data_as(ctypes.POINTER(ctypes.c_float))

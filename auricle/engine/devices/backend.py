@@ -1,4 +1,4 @@
-"""A device, and the choice of how ops are lowered on it."""
+"""A device that is open, and what ggml cannot say about it."""
 
 from __future__ import annotations
 
@@ -6,80 +6,48 @@ import ctypes
 import mmap
 import os
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import ggml
 
 from ...errors import DeviceError, OutOfMemory
-from ..cuda.gpu import open_gpu
-from ..cuda.lowering import CudaLowering
-from ..graph.precision import Precision as Precision
-from ..kernels.library import choose_kernels
-from ..kernels.lowering import TunedLowering
-from ..runtime.weights import WeightStore
-from ..stock.lowering import StockLowering
 from . import remote
-from .context import Context, Value
+from .context import Value
 from .cpu_count import usable_cores
+from .execution import MAX_THREADS, Execution
 from .registry import find_device, free_memory
 
-MAX_THREADS = 512  # ggml's limit
 _HEAD_WIDTHS_EVERYWHERE = (64, 80, 96, 112, 128, 256)  # in both CUDA's and Metal's fused attention
 # Their fused attention misses the accuracy budget. CUDA's sums in f16, whatever is asked.
 _COARSE_ATTENTION = ("cuda", "vulkan")
 _CUDA_F16_SUMS = "GGML_CUDA_FORCE_CUBLAS_COMPUTE_16F"
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`lowering` is for tests and benchmarks: "portable" declines what only some NVIDIA GPUs have,
-    "stock" the tuned kernels, and "plain" ggml's fused attention too."""
-
-    device: str = "auto"
-    precision: Precision = "fast"
-    threads: int | None = None
-    lowering: Literal["best", "portable", "stock", "plain"] = "best"
-
-    def __post_init__(self) -> None:
-        if self.precision not in ("fast", "exact"):
-            raise ValueError(f"precision must be 'fast' or 'exact', got {self.precision!r}")
-        if self.threads is None:
-            return
-        if isinstance(self.threads, bool) or not hasattr(self.threads, "__index__"):
-            raise TypeError(f"threads must be an integer, got {self.threads!r}")
-        if not 1 <= self.threads <= MAX_THREADS:
-            raise ValueError(f"threads must be from 1 to {MAX_THREADS}, got {self.threads}")
-
-
 class Backend:
-    def __init__(self, settings: Settings) -> None:
-        self.device, self._device_handle = find_device(settings.device)
-        self.kind, _, address = self.device.name.partition(":")
-        self._remote_use = (os.getpid(), address)
+    def __init__(self, execution: Execution) -> None:
+        self.device = find_device(execution.device)
+        self.name, self.kind = self.device.name, self.device.kind
+        self._remote_use = (os.getpid(), self.device.address)
         self.is_cpu = self.kind == "cpu"
-        self.precision = settings.precision
-        self.threads = int(settings.threads or min(usable_cores(), MAX_THREADS))
-        tuned = self.is_cpu and settings.lowering == "best"
-        self.kernels = choose_kernels().kernels if tuned else None
+        self.precision = execution.precision
+        self.threads = int(execution.threads or min(usable_cores(), MAX_THREADS))
 
         # GPUs round a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
         self.rounds_operands = not self.is_cpu
-        self._fuses_attention = settings.lowering != "plain" and self.kind not in _COARSE_ATTENTION
+        self._fuses_attention = execution.lowering != "plain" and self.kind not in _COARSE_ATTENTION
         if self.kind == "cuda" and _CUDA_F16_SUMS not in os.environ:
             # Lets tensor cores take f16 and sum in float32. ggml reads it at its first product,
             # and aborts if the opposite is set too.
             os.environ.setdefault("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", "1")
 
         with self.exclusive():
-            self.handle = ggml.ggml_backend_dev_init(self._device_handle, None)
+            self.handle = ggml.ggml_backend_dev_init(self.device.handle, None)
             if not self.handle:
-                raise DeviceError(f"{self.device.name} could not be started")
+                raise DeviceError(f"{self.name} could not be started")
             self.buffer_type = ggml.ggml_backend_get_default_buffer_type(self.handle)
         if self.is_cpu:
             ggml.ggml_backend_cpu_set_n_threads(self.handle, self.threads)
         remote.users[self._remote_use] += self.kind == "rpc"
-        self.gpu = open_gpu(self.device.name, settings.lowering, self.threads)
 
     def exclusive(self) -> AbstractContextManager[Any]:
         """To hold around work on the device. Backends on one RPC server share a connection."""
@@ -102,15 +70,8 @@ class Backend:
 
     def check_headroom(self, size: int) -> None:
         """CUDA takes working space as it runs, and aborts if there is none."""
-        if self.kind == "cuda" and free_memory(self._device_handle) < size:
+        if self.kind == "cuda" and free_memory(self.device.handle) < size:
             raise self.out_of_memory("its working space")
-
-    def lowering(self, weights: WeightStore, context: Context) -> StockLowering:
-        if self.kernels:
-            return TunedLowering(self, weights, context, self.kernels)
-        if self.gpu:
-            return CudaLowering(self, weights, context, self.gpu)
-        return StockLowering(self, weights, context)
 
     def prefer_huge_pages(self, address: int, size: int) -> None:
         """Products stride through many pages at once, more than the TLB holds at 4 KiB each."""
@@ -120,7 +81,7 @@ class Backend:
             ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
     def supports(self, value: Value) -> bool:
-        return bool(ggml.ggml_backend_dev_supports_op(self._device_handle, value))
+        return bool(ggml.ggml_backend_dev_supports_op(self.device.handle, value))
 
     def compute(self, graph: Any) -> None:
         if not ggml.ggml_graph_n_nodes(graph):
@@ -129,13 +90,11 @@ class Backend:
         if status == ggml.GGML_STATUS_ALLOC_FAILED:
             raise self.out_of_memory("its working space")
         if status != ggml.GGML_STATUS_SUCCESS:
-            raise DeviceError(f"{self.device.name} failed to compute (ggml status {status})")
+            raise DeviceError(f"{self.name} failed to compute (ggml status {status})")
 
     def out_of_memory(self, purpose: str) -> OutOfMemory:
-        return OutOfMemory(f"{self.device.name} has too little free memory for {purpose}")
+        return OutOfMemory(f"{self.name} has too little free memory for {purpose}")
 
     def free(self) -> None:
-        if self.gpu:
-            self.gpu.free()
         ggml.ggml_backend_free(self.handle)
         remote.users[self._remote_use] -= self.kind == "rpc"

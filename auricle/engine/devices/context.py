@@ -11,7 +11,7 @@ import ggml
 import numpy as np
 from numpy.typing import NDArray
 
-from ..graph.node import Shape
+from ...aliases import Shape
 
 # A pointer to a ggml tensor.
 Value = Any

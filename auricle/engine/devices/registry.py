@@ -10,13 +10,11 @@ import sys
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import ggml
 
 from ...errors import DeviceError
-from ..cuda.gpu import describe_lowering
-from ..kernels.library import choose_kernels
 from . import remote
 
 _KINDS = {"MTL": "metal"}
@@ -37,27 +35,51 @@ class Device:
     lowering: str
 
 
-def devices() -> list[Device]:
-    """The devices of this machine that the installed ggml can use, the CPU first."""
-    return [_describe(name, handle) for name, handle in _registry()[1].items()]
+class Found(NamedTuple):
+    """A device's full name, such as cuda:0, and ggml's handle for it."""
+
+    name: str
+    handle: Any
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def address(self) -> str:
+        return self.name.partition(":")[2]
 
 
-def find_device(name: str) -> tuple[Device, Any]:
-    """A device and ggml's handle for it."""
+def names() -> list[str]:
+    return list(_registry()[1])
+
+
+def device_name(name: str) -> str:
+    """The full name of what `device=` asks for. Raises DeviceError if that is absent."""
+    return find_device(name).name
+
+
+def find_device(name: str) -> Found:
     if not isinstance(name, str):
         raise TypeError(f"device must be a string such as 'cpu', got {name!r}")
     present = _registry()[1]
     kind, _, address = name.partition(":")
     if kind == "rpc" and remote.is_built():
-        handle = remote.connect(address)
-        with remote.lock:
-            return _describe(name, handle), handle
+        return Found(name, remote.connect(address))
     found = _best(present) if name == "auto" else name if name in present else f"{name}:0"
     if found not in present:
         raise DeviceError(
             f"there is no device {name!r}; present: {', '.join(present)}. {_advice(kind, present)}"
         )
-    return _describe(found, present[found]), present[found]
+    # In a forked child, even asking a GPU's driver about its memory can abort.
+    if found != "cpu" and _registry()[0] != os.getpid():
+        raise forked_error(found)
+    return Found(found, present[found])
+
+
+def describe(device: Found, lowering: str) -> Device:
+    with remote.lock:
+        return Device(device.name, _description(device.handle), *_memory(device.handle), lowering)
 
 
 def free_memory(handle: Any) -> int:
@@ -106,20 +128,6 @@ def _advice(kind: str, present: dict[str, Any]) -> str:
         f'CMAKE_ARGS="-DGGML_{_BUILD_FLAGS[kind]}=ON" '
         f"pip install --force-reinstall --no-deps --no-cache-dir ggml-python=={ggml.__version__}"
     )
-
-
-def _describe(name: str, handle: Any) -> Device:
-    # In a forked child, even asking a GPU's driver about its memory can abort.
-    if name != "cpu" and not name.startswith("rpc:") and _registry()[0] != os.getpid():
-        raise forked_error(name)
-    return Device(name, _description(handle), *_memory(handle), _lowering(name))
-
-
-def _lowering(name: str) -> str:
-    kind, _, index = name.partition(":")
-    if kind == "cpu":
-        return choose_kernels().description
-    return describe_lowering(int(index)) if kind == "cuda" else "stock"
 
 
 def _description(handle: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,14 +10,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .packing import Batch, Packing
+from ...aliases import Shape
+from .packing import Packing
 
-Shape = tuple[int, ...]
+_Function = Callable[..., NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """One op and its named inputs. Shapes are row-major."""
+    """One op and its named inputs, or a leaf. Shapes are row-major, and attributes hashable."""
 
     op: str
     shape: Shape
@@ -30,12 +32,15 @@ class Node:
         return self.op in ("parameter", "derived")
 
     @property
-    def weight_key(self) -> Hashable:
-        """Equal for weights of equal value, whichever plan asks."""
-        if self.op == "parameter":
+    def is_leaf(self) -> bool:
+        return self.is_weight or not self.inputs
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for leaves that Python computes alike, whichever plan asks."""
+        if "function" not in self.attrs:
             return self
-        sources = tuple(source.weight_key for source in self.inputs.values())
-        return self.attrs["function"], self.attrs["arguments"], sources
+        return self.op, self.shape, *self.attrs.values(), *(x.key for x in self.inputs.values())
 
     def extended(self, inputs: Mapping[str, Node] | None = None, **attrs: Any) -> Node:
         return replace(
@@ -44,23 +49,33 @@ class Node:
 
 
 def derived(
-    function: Callable[..., NDArray[Any]],
-    shape: Shape,
-    sources: Sequence[Node],
-    *arguments: Hashable,
+    function: _Function, shape: Shape, weights: Sequence[Node], *arguments: Hashable
 ) -> Node:
-    """A weight computed once, at load, as `function(*sources, *arguments)`."""
-    inputs = {str(index): source for index, source in enumerate(sources)}
+    """A weight computed once, at load, as `function(*weights, *arguments)`."""
+    inputs = {str(index): weight for index, weight in enumerate(weights)}
     return Node("derived", shape, inputs, {"function": function, "arguments": arguments})
 
 
-def feed(fill: Callable[[Batch], NDArray[Any]], shape: Shape, dtype: str = "f32") -> Node:
-    """A value that Python works out from the clips' lengths before a run."""
-    return Node("feed", shape, attrs={"fill": fill, "dtype": dtype})
+def table(function: _Function, shape: Shape, *arguments: Hashable) -> Node:
+    """A value computed once for each plan, as `function(*arguments)`."""
+    return Node(
+        "table", shape, attrs={"function": function, "arguments": arguments, "dtype": "f32"}
+    )
+
+
+def feed(function: _Function, shape: Shape, dtype: str, *arguments: Hashable) -> Node:
+    """A value computed before a run, from the clips' lengths, as `function(*arguments, batch)`."""
+    return Node("feed", shape, attrs={"function": function, "arguments": arguments, "dtype": dtype})
+
+
+def packing_of(node: Node) -> Packing:
+    """A node's packing. Without one, each item of its batch is a whole clip."""
+    length = node.shape[-2] if len(node.shape) > 1 else 1
+    return node.packing or Packing(math.prod(node.shape[:-2]), length, is_full=True)
 
 
 def in_order(outputs: Sequence[Node]) -> list[Node]:
-    """Every node that the outputs need, each after its inputs. Weights count as leaves."""
+    """Every node that the outputs need, each after its inputs."""
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(node, False) for node in reversed(outputs)]
@@ -71,8 +86,8 @@ def in_order(outputs: Sequence[Node]) -> list[Node]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            if not node.is_weight:
-                stack.extend((source, False) for source in reversed(list(node.inputs.values())))
+            if not node.is_leaf:
+                stack.extend((x, False) for x in reversed(list(node.inputs.values())))
     return order
 
 
@@ -84,12 +99,12 @@ def use_counts(outputs: Sequence[Node]) -> Counter[Node]:
 
 
 def rewrite(outputs: Sequence[Node], rule: Callable[[Node, Node], Node]) -> list[Node]:
-    """Rebuilds a graph bottom up. `rule` gets each node, and a copy with rebuilt inputs."""
+    """Rebuilds a graph bottom up. `rule` gets each op, and a copy with rebuilt inputs."""
     rebuilt: dict[Node, Node] = {}
     for node in in_order(outputs):
-        if node.is_weight or not node.inputs:
+        if node.is_leaf:
             rebuilt[node] = node
         else:
-            inputs = {name: rebuilt[source] for name, source in node.inputs.items()}
+            inputs = {name: rebuilt[x] for name, x in node.inputs.items()}
             rebuilt[node] = rule(node, replace(node, inputs=inputs))
     return [rebuilt[node] for node in outputs]

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .node import Node, Shape, derived, feed
-from .packing import Packing, Taps
-from .tensor import Tensor, elementwise, node_of, repeat
+from ...aliases import Ints, Shape
+from .node import Node, derived, packing_of
+from .op_table import op_node
+from .packing import Batch, Packing, Taps
+from .tensor import Tensor, elementwise, node_of, repeat, take_rows
 
 Approximation = Literal["none", "tanh"]
 
@@ -21,7 +23,7 @@ def gelu(x: Tensor, approximate: Approximation = "none") -> Tensor:
     """GELU with the exact erf, or with `approximate="tanh"` its tanh form."""
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
-    return elementwise("gelu", x, activation="gelu" if approximate == "none" else "gelu_tanh")
+    return elementwise("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
 def sigmoid(x: Tensor) -> Tensor:
@@ -47,20 +49,23 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, *, eps: float = 1e-6) -> T
 
 def time_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Normalises each channel of (batch, time, channels) over its clip's time."""
-    return Tensor(replace(node_of(layer_norm(x, weight, bias)), op="time_norm"))
+    norm = node_of(layer_norm(x, weight, bias))
+    if x.ndim != 3:
+        raise ValueError(f"time_norm: expected (batch, time, channels), got {x.shape}")
+    return Tensor(op_node("time_norm", norm.shape, norm.inputs, **norm.attrs))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape (outputs, inputs)."""
-    source, matrix = node_of(x), node_of(weight)
-    if len(matrix.shape) != 2 or source.shape[-1] != matrix.shape[1]:
+    rows, matrix = node_of(x), node_of(weight)
+    if len(matrix.shape) != 2 or rows.shape[-1] != matrix.shape[1]:
         raise ValueError(
             f"linear: a weight of shape {matrix.shape} expects (..., {matrix.shape[-1]}), "
-            f"got {source.shape}"
+            f"got {rows.shape}"
         )
     outputs = matrix.shape[0]
-    inputs = {"x": source, "weight": matrix, **_vector("linear", "bias", bias, outputs)}
-    return Tensor(Node("linear", (*source.shape[:-1], outputs), inputs, packing=source.packing))
+    inputs = {"x": rows, "weight": matrix, **_vector("linear", "bias", bias, outputs)}
+    return Tensor(op_node("linear", (*rows.shape[:-1], outputs), inputs))
 
 
 def conv1d(
@@ -77,31 +82,30 @@ def conv1d(
 
     `padding` is the number of zeros on each side, or a pair for the left and the right.
     """
-    source, kernel = node_of(x), node_of(weight)
+    rows, kernel = node_of(x), node_of(weight)
     left, right = padding if isinstance(padding, tuple | list) else (padding, padding)
     check_at_least("conv1d", 1, stride=stride, dilation=dilation, groups=groups)
     check_at_least("conv1d", 0, padding=min(left, right))
     if len(kernel.shape) != 3 or kernel.shape[0] % groups:
         raise ValueError(f"conv1d: a weight of shape {kernel.shape} does not fit {groups} groups")
     outputs, channels, count = kernel.shape
-    if len(source.shape) != 3 or source.shape[2] != channels * groups:
-        raise ValueError(f"conv1d: expected (batch, time, {channels * groups}), got {source.shape}")
+    if len(rows.shape) != 3 or rows.shape[2] != channels * groups:
+        raise ValueError(f"conv1d: expected (batch, time, {channels * groups}), got {rows.shape}")
 
-    taps = Taps(count, stride, dilation, left, right)
-    packing = source.packing and source.packing.after(taps)
-    length = packing.capacity if packing else taps.output_length(source.shape[1])
+    taps = Taps(count, *map(operator.index, (stride, dilation, left, right)))
+    length = packing_of(rows).after(taps).capacity
     if length < 1:
         raise ValueError(
-            f"conv1d: needs at least {stride - taps.surplus} time steps, got {source.shape[1]}"
+            f"conv1d: needs at least {stride - taps.surplus} time steps, got {rows.shape[1]}"
         )
     flat_shape = (outputs, count * channels)
     if kernel.is_weight:
         matrix = derived(_taps_before_channels, flat_shape, [kernel])
     else:
         matrix = node_of(weight.transpose(0, 2, 1).reshape(flat_shape))
-    inputs = {"x": source, "weight": matrix, **_vector("conv1d", "bias", bias, outputs)}
-    attrs = {"taps": taps, "groups": groups}
-    return Tensor(Node("conv1d", (source.shape[0], length, outputs), inputs, attrs, packing))
+    inputs = {"x": rows, "weight": matrix, **_vector("conv1d", "bias", bias, outputs)}
+    shape = (rows.shape[0], length, outputs)
+    return Tensor(op_node("conv1d", shape, inputs, taps=taps, groups=groups))
 
 
 def attention(
@@ -150,8 +154,8 @@ def attention(
         if any(size not in (1, whole) for size, whole in zip(given, scores, strict=True)):
             raise ValueError(f"attention: a mask of {mask.shape} does not broadcast to {scores}")
         inputs["mask"] = node_of(repeat(mask.reshape(given), given[:2] + scores[2:]))
-    attrs = {"head_width": head_width, "scale": scale, "causal": causal}
-    return Tensor(Node("attention", q.shape, inputs, attrs, q.packing))
+    attrs: dict[str, Any] = {"head_width": head_width, "scale": scale, "causal": bool(causal)}
+    return Tensor(op_node("attention", q.shape, inputs, **attrs))
 
 
 def with_relative_bias(attended: Tensor, biases: Tensor, gates: Tensor) -> Tensor:
@@ -159,7 +163,9 @@ def with_relative_bias(attended: Tensor, biases: Tensor, gates: Tensor) -> Tenso
 
     `biases` is a weight that runs over the distances from -n to n; those past it take its ends.
     """
-    return Tensor(node_of(attended).extended({"biases": node_of(biases), "gates": node_of(gates)}))
+    plain = node_of(attended)
+    inputs = {**plain.inputs, "biases": node_of(biases), "gates": node_of(gates)}
+    return Tensor(op_node("attention", plain.shape, inputs, **plain.attrs))
 
 
 def with_mild_scores(attended: Tensor) -> Tensor:
@@ -174,22 +180,11 @@ def derive(function: Callable[..., NDArray[Any]], shape: Shape, *arguments: Hash
 
 
 def positions_for(x: Tensor, table: Tensor) -> Tensor:
-    """For each row of `x`, the row of `table` at its place in its clip."""
-    packing = node_of(x).packing
-    if packing is None:
-        if x.shape[1] > table.shape[0]:
-            raise ValueError(f"positions: {x.shape[1]} frames exceed the table's {table.shape[0]}")
-        return repeat(table[: x.shape[1]], x.shape)
-    inputs = {"x": node_of(table), "rows": feed(packing.positions, (packing.rows,), "i32")}
-    return Tensor(Node("take_rows", x.shape, inputs, packing=packing))
-
-
-def packing_of(node: Node) -> Packing:
-    """A node's packing. Without one, each item of its batch is a whole clip."""
-    if node.packing:
-        return node.packing
-    length = node.shape[-2] if len(node.shape) > 1 else 1
-    return Packing.dense(math.prod(node.shape[:-2]), length)
+    """For each row of (batch, time, ...), the row of `table` at its place in its clip."""
+    if packing := node_of(x).packing:
+        return Tensor(take_rows(node_of(table), packing, _positions, packing, table.shape[0]))
+    _check_table_length(x.shape[1], table.shape[0])
+    return repeat(table[: x.shape[1]], (*x.shape[:2], *table.shape[1:]))
 
 
 def check_at_least(op: str, least: int, **sizes: int) -> None:
@@ -200,16 +195,26 @@ def check_at_least(op: str, least: int, **sizes: int) -> None:
             raise ValueError(f"{op}: {name} must be at least {least}, got {size}")
 
 
+def _positions(packing: Packing, table_rows: int, batch: Batch) -> Ints:
+    _check_table_length(int(packing.lengths(batch).max()), table_rows)
+    return packing.positions(batch)
+
+
+def _check_table_length(frames: int, table_rows: int) -> None:
+    if frames > table_rows:
+        raise ValueError(f"positions: {frames} frames exceed the table's {table_rows}")
+
+
 def _norm(kind: str, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    source = node_of(x)
+    rows = node_of(x)
     if not 0 <= eps < math.inf:
         raise ValueError(f"{kind}: eps must be zero or more, got {eps}")
     inputs = {
-        "x": source,
-        **_vector(kind, "norm_weight", weight, source.shape[-1]),
-        **_vector(kind, "norm_bias", bias, source.shape[-1]),
+        "x": rows,
+        **_vector(kind, "norm_weight", weight, rows.shape[-1]),
+        **_vector(kind, "norm_bias", bias, rows.shape[-1]),
     }
-    return Tensor(Node("norm", source.shape, inputs, {"norm": kind, "eps": eps}, source.packing))
+    return Tensor(op_node("norm", rows.shape, inputs, norm=kind, eps=float(eps)))
 
 
 def _vector(op: str, name: str, vector: Tensor | None, size: int) -> dict[str, Node]:

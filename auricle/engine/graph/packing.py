@@ -1,29 +1,30 @@
 """How clips of different lengths lie along a tensor's rows.
 
-A packed tensor has the shape (slots, capacity, channels), like an ordinary batch. With one slot,
-the clips lie end to end in it; with several, each clip starts its own. Only the capacity is fixed
-in a plan: the lengths arrive with each run.
+A packed tensor has the shape (slots, capacity, ...), like an ordinary batch. With one slot, the
+clips lie end to end in it; with several, each clip starts its own. Only the capacity is fixed in a
+plan: the lengths arrive with each run.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
-_Length = TypeVar("_Length", int, Ints)
+from ...aliases import Floats, Ints
+
+EVERY_ROW = range(2**31)
 
 
 @dataclass(frozen=True)
 class Clip:
-    """One clip's input, (rows, channels), and which rows of the model's output are wanted."""
+    """One clip's input, (rows, channels). Results come only for the stretch of it in `keep`."""
 
-    values: NDArray[np.float32]
-    keep: range
+    values: Floats
+    keep: range = EVERY_ROW
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Taps:
-    """Which input rows a convolution reads for each output row."""
+    """Which input rows a convolution reads for each output row. Negative padding skips rows."""
 
     count: int = 1
     stride: int = 1
@@ -49,22 +50,26 @@ class Taps:
         reach = self.dilation * (self.count - 1) + 1
         return self.left_padding + self.right_padding - reach + self.stride
 
-    def output_length(self, length: _Length) -> _Length:
-        return (length + self.surplus) // self.stride
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Packing:
+    """Equal packings put every clip of every batch in the same rows.
+
+    A clip with n rows in the plan's input has `(n + surplus) // stride` here.
+    """
+
     slots: int
-    capacity: int
-    lengths: Callable[[Batch], Ints]
+    input_capacity: int
     clips_per_slot: int = 1
-    is_full: bool = False  # every slot holds one clip that fills it
+    is_full: bool = False  # in the input, every slot holds one clip that fills it
+    surplus: int = 0
+    stride: int = 1
     is_narrowed: bool = False  # holds only the kept rows of each clip
 
-    @staticmethod
-    def dense(slots: int, length: int) -> Packing:
-        return Packing(slots, length, lambda batch: np.full(slots, length), is_full=True)
+    @property
+    def capacity(self) -> int:
+        surplus = max(self.surplus, self.surplus * self.clips_per_slot)
+        return (self.input_capacity + surplus) // self.stride
 
     @property
     def rows(self) -> int:
@@ -73,6 +78,32 @@ class Packing:
     @property
     def max_clips(self) -> int:
         return self.slots * self.clips_per_slot
+
+    def after(self, taps: Taps) -> Packing:
+        """The packing of a convolution's output."""
+        surplus = self.surplus + taps.surplus * self.stride
+        return replace(self, surplus=surplus, stride=self.stride * taps.stride)
+
+    def narrowed(self) -> Packing:
+        return replace(self, is_narrowed=True)
+
+    def whole_lengths(self, batch: Batch) -> Ints:
+        """Each clip's rows, kept or not."""
+        given = np.array([self.input_capacity] * self.slots if self.is_full else batch.lengths)
+        if given.min() < self.stride - self.surplus:
+            raise ValueError(
+                f"a clip of {given.min()} rows is too short: it takes {self.stride - self.surplus}"
+            )
+        lengths: Ints = (given + self.surplus) // self.stride
+        return lengths
+
+    def lengths(self, batch: Batch) -> Ints:
+        whole = self.whole_lengths(batch)
+        if not self.is_narrowed:
+            return whole
+        ends = np.minimum([-(-rows.stop // self.stride) for rows in batch.keep], whole)
+        lengths: Ints = np.maximum(ends - self._rows_dropped(batch), 0)
+        return lengths
 
     def starts(self, batch: Batch) -> Ints:
         lengths = self.lengths(batch)
@@ -94,26 +125,17 @@ class Packing:
     def positions(self, batch: Batch) -> Ints:
         """Each row's place in its clip; 0 for a row that no clip holds."""
         positions = np.zeros(self.rows, np.int64)
-        for clip, span in enumerate(self.spans(batch)):
-            first = batch.keep[clip].start if self.is_narrowed else 0
+        for span, first in zip(self.spans(batch), self._rows_dropped(batch), strict=True):
             positions[span] = np.arange(first, first + span.stop - span.start)
         return positions
 
-    def after(self, taps: Taps) -> Packing:
-        """The packing of a convolution's output."""
-        if taps.stride == 1 and taps.surplus == 0:
-            return self
-        surplus = max(taps.surplus, taps.surplus * self.clips_per_slot)
-        return replace(
-            self,
-            capacity=(self.capacity + surplus) // taps.stride,
-            lengths=lambda batch: taps.output_length(self.lengths(batch)),
-        )
+    def _rows_dropped(self, batch: Batch) -> Ints:
+        if not self.is_narrowed:
+            return np.zeros_like(self.whole_lengths(batch))
+        return np.array([rows.start // self.stride for rows in batch.keep])
 
-    def narrowed(self) -> Packing:
-        return replace(
-            self,
-            lengths=lambda batch: np.array([len(rows) for rows in batch.keep]),
-            is_full=False,
-            is_narrowed=True,
-        )
+
+def picked_rows(whole: Packing, part: Packing, first: int, step: int, batch: Batch) -> Ints:
+    """For each row of `part`, the row of `whole` at `first + step * position` in the same clip."""
+    starts: Ints = part.per_row(batch, whole.starts(batch) + first)
+    return starts + step * part.positions(batch)

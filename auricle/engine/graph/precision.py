@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
+from ...aliases import Precision
 from .node import Node
 
-Precision = Literal["fast", "exact"]
+# A split value is high + low / LOW_SCALE, both f16. The scale brings the low part back up among
+# f16's normal numbers.
+LOW_SCALE = 2048
 
 
 def needs_split_operands(node: Node, precision: Precision) -> bool:

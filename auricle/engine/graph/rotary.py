@@ -6,8 +6,10 @@ import math
 
 import numpy as np
 
-from .ops import check_at_least
-from .tensor import Tensor, concatenate, constant, node_of
+from ...aliases import Floats
+from .node import table
+from .ops import check_at_least, positions_for
+from .tensor import Tensor, concatenate, node_of
 
 
 def rotary(
@@ -35,16 +37,33 @@ def rotary(
     if not 0 < base < math.inf or not math.isfinite(scale):
         raise ValueError(f"rotary: base must be positive and scale finite, got {base} and {scale}")
 
-    angles = np.outer((np.arange(time) + offset) * scale, base ** -(np.arange(0, width, 2) / width))
-    pair_axis = 2 if interleaved else 1
-    cosines = np.stack([np.cos(angles), np.cos(angles)], pair_axis).reshape(time, 1, width)
-    sines = np.stack([-np.sin(angles), np.sin(angles)], pair_axis).reshape(time, 1, width)
-
     by_head = x.reshape(-1, time, heads, head_width)
     turning = by_head[..., :width]
-    pairs = turning.reshape(-1, 2, 1 if interleaved else width // 2)
-    swapped = concatenate([pairs[:, 1:], pairs[:, :1]], 1).reshape(turning.shape)
-    turned = turning * constant(cosines) + swapped * constant(sines)
+    pairs = turning.reshape(*by_head.shape[:2], -1, 2 if interleaved else width)
+    half = pairs.shape[-1] // 2
+    swapped = concatenate([pairs[..., half:], pairs[..., :half]], -1).reshape(turning.shape)
+
+    def factors(of_partner: bool) -> Tensor:
+        how = (time, width, float(base), float(scale), float(offset), bool(interleaved), of_partner)
+        by_position = Tensor(table(_factors, (time, 1, width), *how))
+        return positions_for(by_head, by_position) if node_of(x).packing else by_position
+
+    turned = turning * factors(False) + swapped * factors(True)
     if width < head_width:
         turned = concatenate([turned, by_head[..., width:]], -1)
     return turned.reshape(x.shape)
+
+
+def _factors(
+    time: int,
+    width: int,
+    base: float,
+    scale: float,
+    offset: float,
+    interleaved: bool,
+    of_partner: bool,
+) -> Floats:
+    """What each channel, or else the other of its pair, is multiplied by at each position."""
+    angles = np.outer((np.arange(time) + offset) * scale, base ** -(np.arange(0, width, 2) / width))
+    pair = [-np.sin(angles), np.sin(angles)] if of_partner else [np.cos(angles)] * 2
+    return np.stack(pair, 2 if interleaved else 1).astype(np.float32)

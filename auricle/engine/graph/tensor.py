@@ -7,14 +7,19 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from numbers import Real
 from types import EllipsisType
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from .node import Node, Shape, feed
+from ...aliases import Floats, Ints, Shape
+from .bounds import refusal
+from .node import Node, feed, table
+from .op_table import op_node
+from .packing import Packing, Taps, picked_rows
 
 MAX_AXES = 4
 # Row indices and several device kernels use 32 bits.
@@ -102,12 +107,23 @@ def checked_axis(op: str, axis: int, shape: Shape) -> int:
     return axis % len(shape)
 
 
-def elementwise(op: str, x: Tensor, **attrs: object) -> Tensor:
-    source = node_of(x)
-    return Tensor(Node(op, source.shape, {"x": source}, attrs, source.packing))
+def elementwise(op: str, x: Tensor, **attrs: Any) -> Tensor:
+    return Tensor(op_node(op, node_of(x).shape, {"x": node_of(x)}, **attrs))
 
 
-def as_floats(name: str, values: ArrayLike) -> NDArray[np.float32]:
+def take_rows(x: Node, packing: Packing, choose: Callable[..., Ints], *arguments: Hashable) -> Node:
+    """The rows that `choose(*arguments, batch)` names, of a table or a packed node."""
+    within = x.shape[2:] if x.packing else x.shape[1:]
+    if len(within) > 1:
+        x = op_node("reshape", (*x.shape[: -len(within)], math.prod(within)), {"x": x})
+    inputs = {"x": x, "rows": feed(choose, (packing.rows,), "i32", *arguments)}
+    taken = op_node("take_rows", (packing.slots, packing.capacity, x.shape[-1]), inputs, packing)
+    return (
+        op_node("reshape", (*taken.shape[:2], *within), {"x": taken}) if len(within) > 1 else taken
+    )
+
+
+def as_floats(name: str, values: ArrayLike) -> Floats:
     array = np.asarray(values)
     if array.dtype.kind == "b":
         # As 0 and 1, a mask would be added to the scores and hide nothing.
@@ -120,7 +136,7 @@ def as_floats(name: str, values: ArrayLike) -> NDArray[np.float32]:
 def constant(values: ArrayLike) -> Tensor:
     """A tensor of fixed values that are not among a module's weights, such as a mask."""
     array = np.array(as_floats("constant", values), ndmin=1)
-    return Tensor(feed(lambda batch: array, array.shape))
+    return Tensor(table(np.frombuffer, array.shape, array.tobytes(), np.float32))
 
 
 def add(a: Tensor, b: Tensor | float) -> Tensor:
@@ -148,60 +164,62 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         "a": node_of(repeat(a, batch + left[-2:])),
         "b": node_of(repeat(b, batch + right[-2:])),
     }
-    return Tensor(Node("matmul", (*batch, left[-2], right[-1]), inputs))
+    return Tensor(op_node("matmul", (*batch, left[-2], right[-1]), inputs))
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """The same values in another shape. One size may be -1."""
-    source, sizes = node_of(x), [operator.index(size) for size in shape]
-    count = math.prod(source.shape)
+    node, sizes = node_of(x), [operator.index(size) for size in shape]
+    count = math.prod(node.shape)
     if sizes.count(-1) == 1 and 0 not in sizes:
         sizes[sizes.index(-1)] = count // -math.prod(sizes)
     if math.prod(sizes) != count:
-        raise ValueError(f"reshape: {source.shape} has {count} values, not those of {tuple(shape)}")
-    return Tensor(Node("reshape", tuple(sizes), {"x": source}))
+        raise ValueError(f"reshape: {node.shape} has {count} values, not those of {tuple(shape)}")
+    return Tensor(op_node("reshape", tuple(sizes), {"x": node}))
 
 
 def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """Reorders axes as `numpy.transpose` does; by default, reverses them."""
-    source = node_of(x)
-    every_axis = range(len(source.shape))
+    node = node_of(x)
+    every_axis = range(len(node.shape))
     order = [
-        checked_axis("transpose", a, source.shape)
+        checked_axis("transpose", a, node.shape)
         for a in (every_axis[::-1] if axes is None else axes)
     ]
     if sorted(order) != list(every_axis):
-        raise ValueError(f"transpose: {axes} is not an order of the axes of {source.shape}")
-    shape = tuple(source.shape[axis] for axis in order)
-    return Tensor(Node("transpose", shape, {"x": source}, {"axes": tuple(order)}))
+        raise ValueError(f"transpose: {axes} is not an order of the axes of {node.shape}")
+    shape = tuple(node.shape[axis] for axis in order)
+    return Tensor(op_node("transpose", shape, {"x": node}, axes=tuple(order)))
 
 
 def repeat(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Tiles `x` to `shape`, whose sizes are whole multiples of its own. Leading axes may be new."""
-    source, target = node_of(x), checked_shape("repeat", shape)
-    if target == source.shape:
+    node, target = node_of(x), checked_shape("repeat", shape)
+    if target == node.shape:
         return x
-    pairs = zip(reversed(target), reversed(source.shape), strict=False)
-    if len(target) < len(source.shape) or any(wanted % size for wanted, size in pairs):
-        raise ValueError(f"repeat: {source.shape} does not tile {target}")
-    return Tensor(Node("repeat", target, {"x": source}))
+    pairs = zip(reversed(target), reversed(node.shape), strict=False)
+    if len(target) < len(node.shape) or any(wanted % size for wanted, size in pairs):
+        raise ValueError(f"repeat: {node.shape} does not tile {target}")
+    return Tensor(op_node("repeat", target, {"x": node}))
 
 
 def slice_axis(
     x: Tensor, axis: int, start: int | None = None, stop: int | None = None, step: int = 1
 ) -> Tensor:
     """`start:stop:step` of one axis; also written `x[..., start:stop]`."""
-    source = node_of(x)
-    axis = checked_axis("slice", axis, source.shape)
-    picked = range(source.shape[axis])[start:stop:step]
+    node = node_of(x)
+    axis = checked_axis("slice", axis, node.shape)
+    picked = range(node.shape[axis])[start:stop:step]
+    if node.packing and axis < 2 and step > 0 and (start or stop is not None or step > 1):
+        return Tensor(_slice_of_each_clip(node, node.packing, axis, start or 0, stop, step))
     if step < 1 or not picked:
         raise ValueError(
-            f"slice: {start}:{stop}:{step} on axis {axis} of {source.shape} is empty or backwards"
+            f"slice: {start}:{stop}:{step} on axis {axis} of {node.shape} is empty or backwards"
         )
-    if len(picked) == source.shape[axis]:
+    if len(picked) == node.shape[axis]:
         return x
-    shape = (*source.shape[:axis], len(picked), *source.shape[axis + 1 :])
-    return Tensor(Node("slice", shape, {"x": source}, {"axis": axis, "picked": picked}))
+    shape = (*node.shape[:axis], len(picked), *node.shape[axis + 1 :])
+    return Tensor(op_node("slice", shape, {"x": node}, axis=axis, picked=picked))
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -217,8 +235,19 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
                 f"concatenate: {tensors[0].shape} and {part.shape} differ outside axis {axis}"
             )
         shape = (*before, joined.shape[axis] + part.shape[axis], *after)
-        joined = Node("concatenate", shape, {"a": joined, "b": part}, {"axis": axis})
+        joined = op_node("concatenate", shape, {"a": joined, "b": part}, axis=axis)
     return Tensor(joined)
+
+
+def _slice_of_each_clip(
+    x: Node, packing: Packing, axis: int, start: int, stop: int | None, step: int
+) -> Node:
+    if axis == 0 or start < 0 or (stop is not None and stop >= 0):
+        raise refusal("slice", "it can only step through time, and drop rows from the two ends")
+    part = packing.after(Taps(stride=step, left_padding=-start, right_padding=stop or 0))
+    if part.capacity < 1:
+        raise ValueError(f"slice: {start}:{stop}:{step} on axis 1 of {x.shape} is empty")
+    return take_rows(x, part, picked_rows, packing, part, start, step)
 
 
 def _flatten(arguments: Sequence[int | Sequence[int]]) -> tuple[int, ...]:
@@ -239,8 +268,7 @@ def _broadcast(op: str, a: Tensor, b: Tensor | float) -> Tensor:
     # ggml broadcasts only its second operand.
     if a.shape != shape:
         a, b = repeat(b, shape), a
-    left, right = node_of(a), node_of(b)
-    return Tensor(Node(op, shape, {"a": left, "b": right}, packing=left.packing or right.packing))
+    return Tensor(op_node(op, shape, {"a": node_of(a), "b": node_of(b)}))
 
 
 def _subscript(x: Tensor, indices: tuple[_Index, ...]) -> Tensor:

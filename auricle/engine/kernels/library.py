@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-import os
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int64, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...aliases import Precision
 from ...errors import AuricleWarning, DeviceError
+from ..devices.execution import KERNELS_VARIABLE, wanted_kernels
+from .arguments import ACTIVATIONS, FORMATS
 
-ENVIRONMENT_VARIABLE = "AURICLE_KERNELS"
 # Fastest first.
 INSTRUCTION_SETS = ("avx512vnni", "avx512", "avxvnni", "avx2", "neon")
 _FOLDER = Path(__file__).parent
@@ -31,7 +34,19 @@ class Kernels:
         self.product_scratch_words = self._function("product_scratch_words", c_void_p)
         self.attention_scratch_words = self._function("attention_scratch_words", c_void_p)
         self.packed_heads_words = self._function("packed_heads_words", c_void_p, c_int64, c_int64)
-        self.spin_tile = self._function("spin_tile", c_int64, c_int64)
+        self._spin_tile = self._function("spin_tile", c_int64, c_int64)
+
+    def has_activation(self, name: str) -> bool:
+        return name in ACTIVATIONS
+
+    def peak_gops(self, precision: Precision, threads: int) -> float:
+        def spin(thread: int) -> float:
+            started = time.perf_counter()
+            operations: int = self._spin_tile(FORMATS[precision], 200_000)
+            return operations / (time.perf_counter() - started) / 1e9
+
+        with ThreadPoolExecutor(threads) as pool:
+            return sum(pool.map(spin, range(threads)))
 
     def address(self, kernel: str) -> c_void_p:
         return ctypes.cast(self._library[f"auricle_{kernel}"], c_void_p)
@@ -45,10 +60,6 @@ class Kernels:
 class Choice(NamedTuple):
     kernels: Kernels | None
     description: str
-
-
-def wanted_kernels() -> str:
-    return os.environ.get(ENVIRONMENT_VARIABLE, "").strip().lower() or "auto"
 
 
 def choose_kernels() -> Choice:
@@ -67,8 +78,6 @@ def runnable_instruction_sets(folder: Path = _FOLDER) -> list[str]:
 
 @cache
 def _choose(wanted: str, folder: Path) -> Choice:
-    if wanted == "stock":
-        return Choice(None, f"stock (set by {ENVIRONMENT_VARIABLE})")
     try:
         runnable = runnable_instruction_sets(folder)
         reason = "no tuned kernels suit this CPU"
@@ -76,7 +85,7 @@ def _choose(wanted: str, folder: Path) -> Choice:
         runnable, reason = [], f"the tuned kernels were not built: {error}"
     if wanted not in ("auto", *runnable):
         choices = ", ".join(["auto", *runnable, "stock"])
-        raise DeviceError(f"{ENVIRONMENT_VARIABLE}={wanted} cannot run here; choose from {choices}")
+        raise DeviceError(f"{KERNELS_VARIABLE}={wanted} cannot run here; choose from {choices}")
     if not runnable:
         warnings.warn(f"using ggml's slower stock ops: {reason}", AuricleWarning, stacklevel=2)
         return Choice(None, f"stock ({reason})")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ctypes
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...aliases import Shape
+from ..devices.backend import Backend
 from ..devices.context import Context, Value
-from ..graph.node import Node, Shape, derived
-from ..graph.ops import packing_of
+from ..graph.node import Node, derived, packing_of
 from ..graph.packing import Taps
-from ..runtime.weights import WeightStore
+from ..stock.base import Weights
 from ..stock.lowering import StockLowering
 from .arguments import (
     ACTIVATIONS,
@@ -25,9 +26,6 @@ from .arguments import (
     RowsArgs,
 )
 from .library import Kernels
-
-if TYPE_CHECKING:
-    from ..devices.backend import Backend
 
 _CACHE_LINE = 64
 
@@ -43,7 +41,7 @@ class TunedLowering(StockLowering):
     """Whatever it does not override, or declines, takes the stock lowering."""
 
     def __init__(
-        self, backend: Backend, weights: WeightStore, context: Context, kernels: Kernels
+        self, kernels: Kernels, backend: Backend, weights: Weights, context: Context
     ) -> None:
         super().__init__(backend, weights, context)
         self._kernels = kernels
@@ -77,6 +75,11 @@ class TunedLowering(StockLowering):
             return super().lower_add(node)
         return self._map_rows(node.extended({"x": a, "residual": b}))
 
+    def lower_activation(self, node: Node) -> Value:
+        if not self._kernels.has_activation(node.op):
+            return super().lower_activation(node)
+        return self._map_rows(node)
+
     def _map_rows(self, node: Node) -> Value:
         pointers = {
             "source_rows": _Pointer(self.operand(node, "rows")),
@@ -84,7 +87,7 @@ class TunedLowering(StockLowering):
         }
         return self._finishing_call("map_rows", node, RowsArgs(width=node.shape[-1]), pointers)
 
-    lower_norm = lower_gelu = lower_take_rows = _map_rows
+    lower_norm = lower_take_rows = _map_rows
 
     def lower_time_norm(self, node: Node) -> Value:
         args, pointers = RowsArgs(width=node.shape[-1]), {"bounds": self._bounds(node)}
@@ -161,7 +164,7 @@ class TunedLowering(StockLowering):
                 target = panels.contents.data + 4 * group * words
                 self._kernels.pack_matrix(number_format, matrix.ctypes.data, rows, depth, target)
 
-        key = (weight.weight_key, "panels", groups, number_format)
+        key = (weight.key, "panels", groups, number_format)
         return self.weights.stored(key, (groups, words), "i32", fill)
 
     def _bounds(self, node: Node) -> _Pointer:

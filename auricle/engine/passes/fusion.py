@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..graph.node import Node, derived, in_order, rewrite, use_counts
-
-# Ops that can apply an activation, and then add a residual, as they write their result.
-_FINISHING = ("linear", "conv1d", "norm", "time_norm", "take_rows")
+from ..graph.op_table import OPS, op_node
 
 
-def fuse(outputs: Sequence[Node]) -> list[Node]:
-    return _fold(_merge_products(outputs))
-
-
-def _merge_products(outputs: Sequence[Node]) -> list[Node]:
+def merge_products(outputs: Sequence[Node]) -> list[Node]:
     """Turns linear layers that share an input, as Q, K and V do, into slices of one product."""
     sharing: dict[Node, list[Node]] = defaultdict(list)
     for node in in_order(outputs):
@@ -33,15 +27,15 @@ def _merge_products(outputs: Sequence[Node]) -> list[Node]:
         if group[0] not in merged:
             merged[group[0]] = _joined_product(rebuilt.inputs["x"], group)
         first = sum(other.shape[-1] for other in group[: group.index(node)])
-        attrs = {"axis": len(node.shape) - 1, "picked": range(first, first + node.shape[-1])}
-        return Node("slice", node.shape, {"x": merged[group[0]]}, attrs, node.packing)
+        picked, axis = range(first, first + node.shape[-1]), len(node.shape) - 1
+        return op_node("slice", node.shape, {"x": merged[group[0]]}, axis=axis, picked=picked)
 
     return rewrite(outputs, rule)
 
 
 def _is_mergeable(node: Node) -> bool:
     return node.op == "linear" and all(
-        source.is_weight for name, source in node.inputs.items() if name != "x"
+        x.is_weight for name, x in node.inputs.items() if name != "x"
     )
 
 
@@ -57,36 +51,35 @@ def _joined_product(x: Node, group: Sequence[Node]) -> Node:
         "weight": derived(_join, (width, x.shape[-1]), weights),
         "bias": derived(_join, (width,), biases),
     }
-    return Node("linear", (*x.shape[:-1], width), inputs, packing=x.packing)
+    return op_node("linear", (*x.shape[:-1], width), inputs)
 
 
 def _join(*parts: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate(parts)
 
 
-def _fold(outputs: Sequence[Node]) -> list[Node]:
-    """Folds a norm, a GELU or a sum into its neighbour, unless the value between is needed."""
+def fold(outputs: Sequence[Node], can_finish_with: Callable[[str], bool]) -> list[Node]:
+    """Folds a norm, an activation or a sum into a neighbour whose value nothing else needs."""
     uses = use_counts(outputs)
 
     def rule(node: Node, rebuilt: Node) -> Node:
         def unfinished(name: str, *absent: str) -> Node | None:
-            source = rebuilt.inputs[name]
-            taken = source.inputs.keys() | source.attrs.keys()
-            is_private = uses[node.inputs[name]] == 1
-            return (
-                source if is_private and source.op in _FINISHING and not taken & {*absent} else None
-            )
+            x = rebuilt.inputs[name]
+            if x.is_leaf or uses[node.inputs[name]] > 1 or x.packing != node.packing:
+                return None
+            is_free = not (x.inputs.keys() | x.attrs.keys()) & {*absent}
+            return x if OPS[x.op].finishes and is_free else None
 
-        if node.op == "linear":
-            source = unfinished("x", "activation", "residual")
-            if source and source.op == "norm":
-                return rebuilt.extended(source.inputs, **source.attrs)
-        if node.op == "gelu" and (source := unfinished("x", "activation", "residual")):
-            return source.extended(**node.attrs)
+        op = OPS[node.op]
+        if op.normalises and (x := unfinished("x", "activation", "residual")) and x.op == "norm":
+            return rebuilt.extended(x.inputs, **x.attrs)
+        is_foldable = op.is_activation and can_finish_with(node.op)
+        if is_foldable and (x := unfinished("x", "activation", "residual")):
+            return x.extended(activation=node.op)
         if node.op == "add" and node.inputs["b"].shape == node.shape:
             for name, other in (("b", "a"), ("a", "b")):
-                if source := unfinished(name, "residual"):
-                    return source.extended({"residual": rebuilt.inputs[other]})
+                if x := unfinished(name, "residual"):
+                    return x.extended({"residual": rebuilt.inputs[other]})
         return rebuilt
 
     return rewrite(outputs, rule)

@@ -9,48 +9,39 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from ..graph.node import Node, feed, in_order, rewrite
-from ..graph.ops import packing_of
-from ..graph.packing import Batch, Ints, Packing
-
-_ROW_BY_ROW = ("linear", "norm", "gelu", "sigmoid", "softmax", "affine", "add", "multiply")
+from ..graph.node import Node, in_order, rewrite
+from ..graph.op_table import OPS
+from ..graph.packing import picked_rows
+from ..graph.tensor import take_rows
 
 
 def narrow(outputs: Sequence[Node]) -> list[Node]:
-    """The kept rows of these outputs, which share one packing."""
-    whole = packing_of(outputs[0])
-    kept = whole.narrowed()
-
-    def row_by_row_inputs(node: Node) -> list[str]:
-        names = [name for name, source in node.inputs.items() if source.packing is whole]
-        if node.op == "attention":
-            return [name for name in names if name not in ("k", "v")]
-        return names if node.op in _ROW_BY_ROW else []
-
+    """The kept rows of these packed outputs."""
     needed_whole: set[Node] = set()
     for node in reversed(in_order(outputs)):
-        passed_on = [] if node in needed_whole else row_by_row_inputs(node)
+        passed_on = [] if node in needed_whole else _row_by_row_inputs(node)
         if not passed_on:
             needed_whole.add(node)
-        needed_whole.update(source for name, source in node.inputs.items() if name not in passed_on)
-
-    rows = feed(lambda batch: _kept_rows(whole, kept, batch), (kept.rows,), "i32")
+        needed_whole.update(x for name, x in node.inputs.items() if name not in passed_on)
 
     @cache
     def kept_part(node: Node) -> Node:
-        if node.packing is kept:
+        assert node.packing
+        if node.packing.is_narrowed:
             return node
-        return Node("take_rows", node.shape, {"x": node, "rows": rows}, packing=kept)
+        kept = node.packing.narrowed()
+        return take_rows(node, kept, picked_rows, node.packing, kept, 0, 1)
 
     def rule(node: Node, rebuilt: Node) -> Node:
-        if node in needed_whole:
+        if node in needed_whole or not node.packing:
             return rebuilt
-        inputs = {name: kept_part(rebuilt.inputs[name]) for name in row_by_row_inputs(node)}
-        return replace(rebuilt.extended(inputs), packing=kept)
+        inputs = {name: kept_part(rebuilt.inputs[name]) for name in _row_by_row_inputs(node)}
+        return replace(rebuilt.extended(inputs), packing=node.packing.narrowed())
 
     return [kept_part(node) for node in rewrite(outputs, rule)]
 
 
-def _kept_rows(whole: Packing, kept: Packing, batch: Batch) -> Ints:
-    starts: Ints = kept.per_row(batch, whole.starts(batch))
-    return starts + kept.positions(batch)
+def _row_by_row_inputs(node: Node) -> list[str]:
+    if node.is_leaf:
+        return []
+    return [n for n, x in node.inputs.items() if x.packing and n not in OPS[node.op].reads_across]

@@ -1,25 +1,25 @@
-"""Runs a model on batches of clips of any lengths, through a few shared plans."""
+"""Runs a module on batches of clips of any lengths, through a few shared plans."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
+from ...aliases import Floats
 from ...errors import DeviceError
-from ..graph.node import Node
-from ..graph.ops import packing_of
+from ..devices.execution import Execution
+from ..graph.module import Module
+from ..graph.node import Node, packing_of
+from ..graph.op_table import OPS
 from ..graph.packing import Batch, Clip, Packing
 from ..graph.tensor import Tensor, node_of
-from ..passes.narrowing import narrow
-from .plan import Plan, Rows, Step
+from .plan import Plan, Rows
 from .session import Session
-
-Floats = NDArray[np.float32]
 
 _CLIPS_END_TO_END = 128
 _DEVICE_BATCH_WINDOWS = 16
@@ -31,20 +31,27 @@ class Forward(Hashable, Protocol):
     def __call__(self, x: Tensor) -> Sequence[Tensor]: ...
 
 
-class _Layout(NamedTuple):
-    slots: int
-    capacity: int
-    clips_per_slot: int
-    is_full: bool
+class StepCost(NamedTuple):
+    op: str
+    module: str
+    operations: int
 
 
 class ClipRunner:
-    def __init__(self, session: Session, window_rows: int) -> None:
-        self._session = session
+    def __init__(
+        self,
+        module: Module,
+        weights: Mapping[str, ArrayLike],
+        execution: Execution,
+        window_rows: int,
+    ) -> None:
+        self._session = session = Session(module, weights, execution)
+        self.device, self.threads = session.backend.name, session.backend.threads
+        self.peak_gops = session.lowerer.peak_gops
         self._window_rows = window_rows
         # Tuned kernels skip unused rows, so clips lie end to end in a roomy plan. Stock ops compute
         # every row and want attention as a batch, so there each clip has a snug slot.
-        self._end_to_end = bool(session.backend.kernels or session.backend.gpu)
+        self._end_to_end = session.lowerer.is_tuned
         self._capacity = window_rows // 8
         self._batch_rows = window_rows * (1 if session.backend.is_cpu else _DEVICE_BATCH_WINDOWS)
 
@@ -53,18 +60,20 @@ class ClipRunner:
         if self._end_to_end:
             fitting = sum(lengths) <= self._batch_rows and len(lengths) <= _CLIPS_END_TO_END
         else:
-            layout = self._layout(lengths)
-            fitting = layout.slots * layout.capacity <= self._batch_rows
+            fitting = self._packing(lengths).rows <= self._batch_rows
         return fitting or len(lengths) == 1
 
     def submit(self, forward: Forward, clips: Sequence[Clip]) -> Future[list[Floats]]:
-        """For each clip, an array of shape (outputs, kept rows, channels)."""
+        """For each clip, an array of shape (outputs, kept rows, ...)."""
         return self._session.submit(self._run, forward, clips)
 
-    def build(self, forward: Forward, clips: Sequence[Clip]) -> list[tuple[Step, int]]:
-        """Builds the plan for these clips. Returns its steps, and the operations in each."""
+    def build(self, forward: Forward, clips: Sequence[Clip]) -> list[StepCost]:
+        """Builds the plan for these clips, and lists its steps."""
         plan, batch, _ = self._session.submit(self._prepare, forward, clips).result()
-        return [(step, _operations(step.node, batch)) for step in plan.steps]
+        return [
+            StepCost(node.op, module, OPS[node.op].cost(node, batch))
+            for node, module, _ in plan.steps
+        ]
 
     def profile(self, forward: Forward, clips: Sequence[Clip]) -> list[float]:
         """The seconds that each step takes."""
@@ -74,6 +83,12 @@ class ClipRunner:
             return plan.profile(given, batch)
 
         return self._session.submit(timed_steps).result()
+
+    def drop_plans(self) -> None:
+        self._session.drop_plans()
+
+    def close(self) -> None:
+        self._session.close()
 
     def _run(self, forward: Forward, clips: Sequence[Clip]) -> list[Floats]:
         try:
@@ -92,7 +107,7 @@ class ClipRunner:
         plan, batch, given = self._prepare(forward, clips)
         results, wanted = [], []
         for span in packing_of(plan.outputs[0]).spans(batch):
-            shape = (len(plan.outputs), span.stop - span.start, plan.outputs[0].shape[-1])
+            shape = (len(plan.outputs), span.stop - span.start, *plan.outputs[0].shape[2:])
             results.append(np.empty(shape, np.float32))
             wanted += [Rows(output, into, span.start) for output, into in enumerate(results[-1])]
         plan.run(given, batch, wanted)
@@ -100,9 +115,9 @@ class ClipRunner:
 
     def _prepare(self, forward: Forward, clips: Sequence[Clip]) -> tuple[Plan, Batch, list[Rows]]:
         batch = Batch(tuple(len(clip.values) for clip in clips), tuple(clip.keep for clip in clips))
-        layout, channels = self._layout(batch.lengths), clips[0].values.shape[1]
-        plan = self._session.plan((forward, layout), _tracer(forward, layout, channels))
-        packing = packing_of(plan.inputs[0])
+        packing, channels = self._packing(batch.lengths), clips[0].values.shape[1]
+        trace = partial(_trace, forward, packing, channels)
+        plan = self._session.plan((forward, packing, channels), trace)
         placed = zip(clips, packing.spans(batch), strict=True)
         if self._end_to_end:
             return plan, batch, [Rows(0, clip.values, span.start) for clip, span in placed]
@@ -111,30 +126,20 @@ class ClipRunner:
             values[span] = clip.values
         return plan, batch, [Rows(0, values)]
 
-    def _layout(self, lengths: Sequence[int]) -> _Layout:
+    def _packing(self, lengths: Sequence[int]) -> Packing:
         if self._end_to_end:
             # Spare rows cost nothing, so the roomiest plan so far serves every smaller batch.
             rows = sum(lengths)
             roomy = 1 << (rows - 1).bit_length()
             capacity = min(roomy, self._batch_rows) if rows <= self._batch_rows else roomy
             self._capacity = max(self._capacity, capacity)
-            return _Layout(1, self._capacity, _CLIPS_END_TO_END, False)
+            return Packing(1, self._capacity, _CLIPS_END_TO_END)
         longest = max(lengths)
         capacity = max(
             longest, min(_bucket(longest, 4, self._window_rows // 64), self._window_rows)
         )
         slots = _bucket(len(lengths), 4, 1)
-        return _Layout(slots, capacity, 1, sum(lengths) == slots * capacity)
-
-
-def _operations(node: Node, batch: Batch) -> int:
-    """The multiplications and additions of a node's matrix products."""
-    if node.op not in ("linear", "conv1d", "attention"):
-        return 0
-    rows = packing_of(node).lengths(batch)
-    if node.op == "attention":
-        return 4 * int(rows @ packing_of(node.inputs["k"]).lengths(batch)) * node.shape[-1]
-    return 2 * int(rows.sum()) * math.prod(node.inputs["weight"].shape)
+        return Packing(slots, capacity, is_full=sum(lengths) == slots * capacity)
 
 
 def _bucket(size: int, steps_per_doubling: int, least_step: int) -> int:
@@ -142,12 +147,10 @@ def _bucket(size: int, steps_per_doubling: int, least_step: int) -> int:
     return -(-size // step) * step
 
 
-def _tracer(
-    forward: Forward, layout: _Layout, channels: int
-) -> Callable[[], tuple[list[Node], list[Node]]]:
-    def trace() -> tuple[list[Node], list[Node]]:
-        packing = Packing(lengths=lambda batch: np.array(batch.lengths), **layout._asdict())
-        x = Node("input", (layout.slots, layout.capacity, channels), packing=packing)
-        return [x], narrow([node_of(output) for output in forward(Tensor(x))])
-
-    return trace
+def _trace(forward: Forward, packing: Packing, channels: int) -> tuple[list[Node], list[Node]]:
+    x = Node("input", (packing.slots, packing.capacity, channels), packing=packing)
+    outputs = [node_of(output) for output in forward(Tensor(x))]
+    if len({(node.shape, node.packing) for node in outputs}) != 1 or not outputs[0].packing:
+        shapes = [node.shape for node in outputs]
+        raise ValueError(f"outputs must come from the clips and have one shape, got {shapes}")
+    return [x], outputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -11,14 +12,15 @@ from typing import Any, NamedTuple
 
 import ggml
 import numpy as np
-from numpy.typing import NDArray
 
+from ...aliases import Floats
 from ...errors import DeviceError
 from ..devices.backend import Backend
 from ..devices.context import DTYPES, Context, Piece, Value, upload
 from ..graph.node import Node, in_order
 from ..graph.packing import Batch
-from ..passes.fusion import fuse
+from ..passes import optimise
+from .lowerers import Lowerer
 from .weights import WeightStore
 
 # No lowering of one node makes more ggml tensors. Running out would abort the process.
@@ -37,7 +39,7 @@ class Rows(NamedTuple):
     """Rows of one of a plan's inputs or outputs."""
 
     place: int
-    values: NDArray[np.float32]
+    values: Floats
     first: int = 0
 
 
@@ -45,11 +47,12 @@ class Plan:
     def __init__(
         self,
         backend: Backend,
+        lowerer: Lowerer,
         weights: WeightStore,
         inputs: Sequence[Node],
         outputs: Sequence[Node],
     ) -> None:
-        self.inputs, fused = inputs, fuse(outputs)
+        self.inputs, fused = inputs, optimise(outputs, lowerer.can_finish_with)
         self.steps: list[Step] = []
         self._backend = backend
         self._batch: Batch | None = None
@@ -60,7 +63,7 @@ class Plan:
             # Plans cannot share an allocator: when one grows, older graphs keep stale addresses.
             allocator = ggml.ggml_gallocr_new(backend.buffer_type)
             owned.callback(ggml.ggml_gallocr_free, allocator)
-            self._lowering = backend.lowering(weights, context)
+            self._lowering = lowerer.start(backend, weights, context)
             owned.callback(self._lowering.free)
 
             self._graph = context.new_graph_custom(tensors, False)
@@ -69,6 +72,7 @@ class Plan:
             self.size = self._allocate(allocator) + context.size + self._lowering.bind()
             every_node = range(ggml.ggml_graph_n_nodes(self._graph))
             self._start = self._lowering.program(self._graph, every_node)
+            self._compute_leaves("table")
             self._owned = owned.pop_all()
 
     def run(self, given: Iterable[Rows], batch: Batch, wanted: Iterable[Rows]) -> None:
@@ -88,7 +92,7 @@ class Plan:
             seconds.append(time.perf_counter() - started)
         return seconds
 
-    def call(self, arrays: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
+    def call(self, arrays: Sequence[Floats]) -> list[Floats]:
         """The whole outputs for whole inputs."""
         results = [np.empty(node.shape, np.float32) for node in self.outputs]
         self.run(starmap(Rows, enumerate(arrays)), Batch(), starmap(Rows, enumerate(results)))
@@ -104,7 +108,7 @@ class Plan:
     def _lower(self, nodes: Sequence[Node], weights: WeightStore) -> None:
         modules: dict[Node, str] = {}
         for node in nodes:
-            if node.is_weight or not node.inputs:
+            if node.is_leaf:
                 continue
             modules[node] = _module_of(node, weights, modules)
             # A slice is lowered by whatever uses it, which may need no copy.
@@ -126,7 +130,7 @@ class Plan:
             value = ggml.ggml_graph_node(self._graph, index)
             if not self._lowering.supports(value):
                 raise DeviceError(
-                    f"{self._backend.device.name} cannot run {node.op} of shape {node.shape} in "
+                    f"{self._backend.name} cannot run {node.op} of shape {node.shape} in "
                     f"{module or 'the module'}: it lacks {ggml.ggml_op_desc(value).decode()}"
                 )
 
@@ -142,26 +146,35 @@ class Plan:
         return int(size)
 
     def _upload(self, given: Iterable[Rows], batch: Batch) -> None:
-        # A value that nothing uses has no memory.
         if batch != self._batch:
             self._batch = None
-            for node, value in self._lowering.feeds:
-                if value.contents.buffer:
-                    dtype = DTYPES[node.attrs["dtype"]][1]
-                    upload(value, np.asarray(node.attrs["fill"](batch), dtype))
+            self._compute_leaves("feed", batch)
             self._batch = batch
-        pieces = _pieces(given, self._arguments)
-        self._lowering.write(piece for piece in pieces if piece.value.contents.buffer)
+        self._lowering.write(_pieces(given, self._arguments))
+
+    def _compute_leaves(self, kind: str, *last_arguments: Batch) -> None:
+        for node, value in self._lowering.computed_by_python:
+            if node.op == kind and _is_used(value):
+                values = node.attrs["function"](*node.attrs["arguments"], *last_arguments)
+                upload(value, np.asarray(values, DTYPES[node.attrs["dtype"]][1]))
+
+
+def _is_used(value: Value) -> bool:
+    return bool(value.contents.buffer)
 
 
 def _pieces(parts: Iterable[Rows], values: Sequence[Value]) -> list[Piece]:
-    return [Piece(values[place], array, first * array.shape[-1]) for place, array, first in parts]
+    return [
+        Piece(values[place], array, first * math.prod(array.shape[1:]))
+        for place, array, first in parts
+        if _is_used(values[place])
+    ]
 
 
 def _module_of(node: Node, weights: WeightStore, known: dict[Node, str]) -> str:
     """A node belongs where its weights do; one without any, where its last input does."""
-    sources = list(node.inputs.values())
-    if weight := next((source for source in sources if source.is_weight), None):
+    operands = list(node.inputs.values())
+    if weight := next((x for x in operands if x.is_weight), None):
         name = weights.name(weight)
         return name.rpartition(".")[0] or name
-    return next((known[source] for source in reversed(sources) if source in known), "")
+    return next((known[x] for x in reversed(operands) if x in known), "")

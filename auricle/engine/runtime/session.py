@@ -8,15 +8,18 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
 from ...errors import OutOfMemory
-from ..devices.backend import Backend, Settings
+from ..devices.backend import Backend
+from ..devices.execution import Execution
 from ..devices.registry import forked_error
 from ..graph.module import Module
 from ..graph.node import Node
+from .lowerers import Lowerer, choose_lowerer
 from .plan import Plan
 from .weights import WeightStore
 
@@ -38,14 +41,19 @@ class Session:
     _worker: ThreadPoolExecutor
 
     def __init__(
-        self, module: Module, weights: Mapping[str, ArrayLike], settings: Settings
+        self, module: Module, weights: Mapping[str, ArrayLike], execution: Execution
     ) -> None:
-        self.backend = Backend(settings)
+        self.backend = Backend(execution)
+        try:
+            self.lowerer = choose_lowerer(self.backend, execution)
+        except BaseException:
+            self.backend.free()
+            raise
         self._weights = WeightStore(self.backend, module, weights)
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
         self._owner = os.getpid()
         self._free = weakref.finalize(
-            self, _free, self._plans, self._weights, self.backend, self._owner
+            self, _free, self._plans, self._weights, self.lowerer, self.backend, self._owner
         )
         self._start_worker()
         _sessions.add(self)
@@ -53,7 +61,7 @@ class Session:
     def submit(self, work: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
         """Queues work for the session's thread, the only one that may touch plans."""
         if not self.backend.is_cpu and os.getpid() != self._owner:
-            raise forked_error(self.backend.device.name)
+            raise forked_error(self.backend.name)
         with self._lock:
             if self._closed:
                 raise ValueError("the model is closed")
@@ -62,12 +70,12 @@ class Session:
     def plan(self, key: Hashable, trace: Trace) -> Plan:
         """The plan kept under `key`, built from `trace`'s inputs and outputs if there is none."""
         if key not in self._plans:
-            inputs, outputs = trace()
+            build = partial(Plan, self.backend, self.lowerer, self._weights, *trace())
             try:
-                self._plans[key] = Plan(self.backend, self._weights, inputs, outputs)
+                self._plans[key] = build()
             except OutOfMemory:
                 _drop_plans(self._plans)
-                self._plans[key] = Plan(self.backend, self._weights, inputs, outputs)
+                self._plans[key] = build()
         self._plans.move_to_end(key)
         while len(self._plans) > 1 and self.plan_bytes > PLAN_CACHE_BYTES:
             self._plans.popitem(last=False)[1].free()
@@ -108,13 +116,18 @@ def _drop_plans(plans: OrderedDict[Hashable, Plan]) -> None:
 
 
 def _free(
-    plans: OrderedDict[Hashable, Plan], weights: WeightStore, backend: Backend, owner: int
+    plans: OrderedDict[Hashable, Plan],
+    weights: WeightStore,
+    lowerer: Lowerer,
+    backend: Backend,
+    owner: int,
 ) -> None:
     # A forked child's handles to another device are its parent's.
     if backend.is_cpu or os.getpid() == owner:
         with backend.exclusive():
             _drop_plans(plans)
             weights.free()
+            lowerer.free()
             backend.free()
 
 

@@ -8,25 +8,25 @@ from itertools import pairwise
 
 from numpy.typing import ArrayLike
 
-from ..devices.backend import Settings
+from ...aliases import Floats
+from ..devices.execution import Execution
 from ..graph.module import Module
 from ..graph.node import Node, rewrite
 from ..graph.tensor import Tensor, node_of
-from .clip_runner import Floats
 from .session import Session
 
 
 def run_stepwise(
     module: Module,
     weights: Mapping[str, ArrayLike],
-    settings: Settings,
+    execution: Execution,
     stages: Callable[[Tensor], Iterable[Tensor]],
     values: Floats,
 ) -> Floats:
     """The last of `stages(values)`, each of which may depend on the one before it only."""
     x = Node("input", values.shape)
     for start, end in pairwise([x, *map(node_of, stages(Tensor(x)))]):
-        with closing(Session(module, weights, settings)) as session:
+        with closing(Session(module, weights, execution)) as session:
             values = session.submit(_run_stage, session, start, end, values).result()
     return values
 

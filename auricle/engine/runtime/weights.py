@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ggml
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...aliases import Floats, Shape
 from ...errors import ModelError
+from ..devices.backend import Backend
 from ..devices.context import DTYPES, Context, Value, upload
 from ..graph.module import Module
-from ..graph.node import Node, Shape
+from ..graph.node import Node
 from ..graph.tensor import node_of
-
-if TYPE_CHECKING:
-    from ..devices.backend import Backend
 
 _NAMES_SHOWN = 4
 
@@ -55,25 +54,25 @@ class WeightStore:
     def name(self, weight: Node) -> str:
         """The name of a weight, or of the first one that it is derived from."""
         if weight.op == "derived":
-            return next((self.name(source) for source in weight.inputs.values()), "")
+            return next((self.name(x) for x in weight.inputs.values()), "")
         if weight not in self._names:
             raise ValueError(
                 f"a Parameter of shape {weight.shape} is used, but is no attribute of the module"
             )
         return self._names[weight]
 
-    def read(self, weight: Node) -> NDArray[np.float32]:
+    def read(self, weight: Node) -> Floats:
         if weight.op == "parameter":
             return np.ascontiguousarray(self._values[self.name(weight)], np.float32)
-        sources = (self.read(source) for source in weight.inputs.values())
-        values = weight.attrs["function"](*sources, *weight.attrs["arguments"])
+        operands = (self.read(x) for x in weight.inputs.values())
+        values = weight.attrs["function"](*operands, *weight.attrs["arguments"])
         return np.ascontiguousarray(values, np.float32)
 
     def plain(self, weight: Node, dtype: str = "f32") -> Value:
         def fill(value: Value) -> None:
             upload(value, self.read(weight).astype(DTYPES[dtype][1], copy=False))
 
-        return self.stored((weight.weight_key, dtype), weight.shape, dtype, fill)
+        return self.stored((weight.key, dtype), weight.shape, dtype, fill)
 
     def arranged(self, key: Hashable, arrange: Callable[[], NDArray[Any]], dtype: str) -> Value:
         """A form whose shape is known only once it is made."""

@@ -27,11 +27,11 @@ class Checkpoint:
     def error(self, problem: str) -> ModelError:
         return ModelError(f"{self.where}: {problem}")
 
-    def require(self, settings: dict[str, Any], key: str, *allowed: Any) -> None:
+    def require(self, values: dict[str, Any], key: str, *allowed: Any) -> None:
         """Refuses, by name, a variant that the model does not implement. Absent means default."""
-        if key in settings and settings[key] not in allowed:
+        if key in values and values[key] not in allowed:
             raise self.error(
-                f"has {key} = {settings[key]!r:.80}, which Auricle does not implement "
+                f"has {key} = {values[key]!r:.80}, which Auricle does not implement "
                 f"(only {' or '.join(map(repr, allowed))})"
             )
 

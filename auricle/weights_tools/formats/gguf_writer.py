@@ -1,59 +1,55 @@
-"""Writes a model as GGUF, a tensor at a time."""
+"""Writes GGUF, a tensor at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engine.weight_types import WeightType
+from ...engine.internal import WeightType
 from ...errors import ModelError
-from ...files import cause_of, replacing
-from ..model_file import ModelFile
 from .stored import StoredTensor
-
-# Told the tensors written so far, and their total.
-Progress = Callable[[int, int], None]
 
 _KINDS = gguf.GGUFValueType
 _VALUE_KINDS = {bool: _KINDS.BOOL, int: _KINDS.UINT32, float: _KINDS.FLOAT32, str: _KINDS.STRING}
 
 
 def write_gguf(
-    source: ModelFile,
+    file: BinaryIO,
+    architecture: str,
+    metadata: Mapping[str, Any],
+    tensors: Mapping[str, StoredTensor],
     types: Mapping[str, WeightType],
-    output: Path,
-    progress: Progress | None = None,
-    partial: Path | None = None,
-) -> None:
-    where = source.files[0].path if source.files else output
-    try:
-        with replacing(output, partial) as file:
-            alignment = _write_header(source, types, file)
-            for done, (name, tensor) in enumerate(source.tensors.items(), 1):
-                data = _encoded(f"{where}: {name}", tensor, types[name])
-                file.write(data.data)
-                file.write(bytes(-data.size % alignment))
-                if progress:
-                    progress(done, len(types))
-    except OSError as error:
-        raise ModelError(f"{output}: cannot be written: {cause_of(error)}") from None
+    where: str,
+) -> Iterator[int]:
+    """Counts the tensors as it writes them. `where` names their origin in errors."""
+    alignment = _write_header(file, architecture, metadata, tensors, types)
+    for done, (name, tensor) in enumerate(tensors.items(), 1):
+        data = _encoded(f"{where}: {name}", tensor, types[name])
+        file.write(data.data)
+        file.write(bytes(-data.size % alignment))
+        yield done
 
 
-def _write_header(source: ModelFile, types: Mapping[str, WeightType], file: BinaryIO) -> int:
-    writer = gguf.GGUFWriter(None, source.model.architecture)
+def _write_header(
+    file: BinaryIO,
+    architecture: str,
+    metadata: Mapping[str, Any],
+    tensors: Mapping[str, StoredTensor],
+    types: Mapping[str, WeightType],
+) -> int:
+    writer = gguf.GGUFWriter(None, architecture)
     if any(weight_type.block > 1 for weight_type in types.values()):
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    for key, value in source.metadata().items():
+    for key, value in metadata.items():
         if isinstance(value, tuple):
             writer.add_key_value(key, list(value), _KINDS.ARRAY, _KINDS.UINT32)
         else:
             writer.add_key_value(key, value, _VALUE_KINDS[type(value)])
-    for name, tensor in source.tensors.items():
+    for name, tensor in tensors.items():
         code, size = gguf.GGMLQuantizationType(types[name].code), types[name].size(tensor.shape)
         writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), size, code)
 

@@ -16,11 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engine.weight_types import WEIGHT_TYPES, WeightType
+from ...aliases import Floats
+from ...engine.internal import WEIGHT_TYPES, WeightType
 from ...errors import ModelError
 from ...files import cause_of
-
-Floats = NDArray[np.float32]
 
 _LFS_POINTER = b"version https://git-lfs"
 

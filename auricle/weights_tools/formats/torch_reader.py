@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...engine.weight_types import WEIGHT_TYPES
+from ...aliases import Floats
+from ...engine.internal import WEIGHT_TYPES
 from .checkpoint import Checkpoint, openai_config, unreadable_tensor
 from .inert_pickle import Call, Name, Persistent, Refused, read_pickle
-from .stored import Cursor, Floats, MappedFile, StoredTensor
+from .stored import Cursor, MappedFile, StoredTensor
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")

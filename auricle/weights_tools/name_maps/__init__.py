@@ -24,3 +24,7 @@ def name_map_for(where: str, config: dict[str, Any]) -> NameMap:
             f"{where}: has model_type {model_type!r:.80}; Auricle runs {', '.join(_BY_MODEL_TYPE)}"
         )
     return _BY_MODEL_TYPE[model_type](FAMILIES[model_type])
+
+
+def converter_revision(architecture: str) -> int:
+    return _BY_MODEL_TYPE[architecture].revision

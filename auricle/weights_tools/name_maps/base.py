@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ...errors import ModelError
@@ -13,18 +14,38 @@ from ..formats.checkpoint import Checkpoint
 from ..formats.stored import StoredTensor
 
 
+@dataclass(frozen=True)
+class Part:
+    """Tensors that share a prefix in a checkpoint, such as the encoder's or a head's."""
+
+    # The name, within the part, of a tensor that it always has. What comes before that in a
+    # checkpoint is the part's prefix, whichever wrapper it was saved in.
+    landmark: str
+    # Applied in turn to each name within the part. An empty replacement drops the tensor.
+    rules: Mapping[str, str]
+    # Which of the names under its prefix are its own.
+    owns: str = ".*"
+    is_optional: bool = False
+
+    def rename(self, name: str) -> str:
+        for pattern, replacement in self.rules.items():
+            name = re.sub(pattern, replacement, name, count=1)
+        return name
+
+
 class NameMap(ABC):
-    # The name, within the encoder, of a tensor that it always has. What comes before that in a
-    # checkpoint is the encoder's prefix, whichever task head or wrapper it was saved in.
-    landmark: ClassVar[str]
-    # Applied in turn to each name within the encoder. An empty replacement drops the tensor.
-    rules: ClassVar[dict[str, str]]
+    # A tensor goes to the first of these that owns it.
+    parts: ClassVar[tuple[Part, ...]]
+    # Raise it when the map learns to keep more, and cached models are converted again.
+    revision: ClassVar[int] = 1
 
     def __init__(self, family: type[SpeechModel]) -> None:
         self.family = family
 
     @staticmethod
-    def settings(checkpoint: Checkpoint, keys: Mapping[str, tuple[str, Any]]) -> dict[str, Any]:
+    def config_values(
+        checkpoint: Checkpoint, keys: Mapping[str, tuple[str, Any]]
+    ) -> dict[str, Any]:
         """For each of our fields, the value of their key, or else its default."""
         values = {ours: checkpoint.config.get(*theirs) for ours, theirs in keys.items()}
         return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
@@ -35,28 +56,30 @@ class NameMap(ABC):
 
     def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:
         """The model's tensors. One that no rule knows is kept, so that loading fails on it."""
-        prefix = self.prefix(checkpoint.where, checkpoint.tensors)
         tensors = {}
-        for name, tensor in checkpoint.tensors.items():
-            if ours := self.rename(name, prefix):
-                if ours in tensors:
-                    raise checkpoint.error(f"holds two tensors for {ours}")
-                tensors[ours] = tensor
+        for theirs, ours in self.renamed(checkpoint.where, checkpoint.tensors).items():
+            if ours in tensors:
+                raise checkpoint.error(f"holds two tensors for {ours}")
+            tensors[ours] = checkpoint.tensors[theirs]
         return tensors
 
-    def prefix(self, where: str, names: Collection[str]) -> str:
-        ending = f".{self.landmark}"
-        found = [n.removesuffix(self.landmark) for n in names if f".{n}".endswith(ending)]
-        if len(found) != 1:
-            count = f"several encoders, under {found[:4]}" if found else "no encoder"
-            raise ModelError(f"{where}: holds {count} (looked for {self.landmark})")
-        return found[0]
+    def renamed(self, where: str, names: Collection[str]) -> dict[str, str]:
+        """Our name for each of a checkpoint's tensors that the model needs."""
+        found = [(part, _prefix(part, where, names)) for part in self.parts]
 
-    def rename(self, name: str, prefix: str) -> str:
-        """Our name for a tensor, or "" for one outside the encoder."""
-        if not name.startswith(prefix):
+        def rename(name: str) -> str:
+            for part, prefix in found:
+                if prefix is not None and re.match(f"{re.escape(prefix)}(?:{part.owns})", name):
+                    return part.rename(name.removeprefix(prefix))
             return ""
-        name = name.removeprefix(prefix)
-        for pattern, replacement in self.rules.items():
-            name = re.sub(pattern, replacement, name, count=1)
-        return name
+
+        return {name: ours for name in names if (ours := rename(name))}
+
+
+def _prefix(part: Part, where: str, names: Collection[str]) -> str | None:
+    ending = f".{part.landmark}"
+    found = [name.removesuffix(part.landmark) for name in names if f".{name}".endswith(ending)]
+    if len(found) > 1 or not (found or part.is_optional):
+        count = f"several encoders, under {found[:4]}" if found else "no encoder"
+        raise ModelError(f"{where}: holds {count} (looked for {part.landmark})")
+    return found[0] if found else None

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
+from ...aliases import Floats
 from ...audio import SAMPLE_RATE
 from ...errors import AuricleWarning
 from ...models import SpeechModel
 from ..formats.checkpoint import Checkpoint
-from ..formats.stored import Floats, StoredTensor
-from .base import NameMap
+from ..formats.stored import StoredTensor
+from .base import NameMap, Part
 
 # transformers leaves a key out of a config when it has its default.
 _CONFIG_KEYS = {
@@ -33,33 +34,33 @@ _OWN_CONFIG_KEYS: dict[str, dict[str, tuple[str, Any]]] = {
     "hubert": {"projection_norm": ("feat_proj_layer_norm", True)},
     "wavlm": {"buckets": ("num_buckets", 320), "max_distance": ("max_bucket_distance", 800)},
 }
+_ENCODER_RULES = {
+    # What only training uses, and ContentVec's head.
+    r"^(masked_spec_embed|label_embeddings_concat|final_proj\..*)$": "",
+    r"^feature_extractor\.conv_layers\.(\d+)\.(?:layer_)?": r"extractor.\1.",
+    r"^feature_projection\.layer_norm\.": "projection_norm.",
+    r"^feature_projection\.": "",
+    r"^encoder\.pos_conv_embed\.conv\.": "positions.",
+    r"\.parametrizations\.weight\.original0$": ".weight_g",
+    r"\.parametrizations\.weight\.original1$": ".weight_v",
+    r"^encoder\.layer_norm\.": "norm.",
+    r"^encoder\.layers\.0\.attention\.rel_attn_embed\.weight$": "bucket_biases",
+    r"^encoder\.layers\.": "blocks.",
+    r"\.layer_norm\.": ".attention_norm.",
+    r"\.q_proj\.": ".query.",
+    r"\.k_proj\.": ".key.",
+    r"\.v_proj\.": ".value.",
+    r"\.out_proj\.": ".output.",
+    r"\.gru_rel_pos_linear\.": ".gate.",
+    r"\.gru_rel_pos_const$": ".gate_scale",
+    r"\.final_layer_norm\.": ".mlp_norm.",
+    r"\.feed_forward\.intermediate_dense\.": ".mlp.up.",
+    r"\.feed_forward\.output_dense\.": ".mlp.down.",
+}
 
 
 class Wav2Vec2Names(NameMap):
-    landmark = "feature_projection.projection.weight"
-    rules: ClassVar = {
-        # What only training uses, and ContentVec's head.
-        r"^(masked_spec_embed|label_embeddings_concat|final_proj\..*)$": "",
-        r"^feature_extractor\.conv_layers\.(\d+)\.(?:layer_)?": r"extractor.\1.",
-        r"^feature_projection\.layer_norm\.": "projection_norm.",
-        r"^feature_projection\.": "",
-        r"^encoder\.pos_conv_embed\.conv\.": "positions.",
-        r"\.parametrizations\.weight\.original0$": ".weight_g",
-        r"\.parametrizations\.weight\.original1$": ".weight_v",
-        r"^encoder\.layer_norm\.": "norm.",
-        r"^encoder\.layers\.0\.attention\.rel_attn_embed\.weight$": "bucket_biases",
-        r"^encoder\.layers\.": "blocks.",
-        r"\.layer_norm\.": ".attention_norm.",
-        r"\.q_proj\.": ".query.",
-        r"\.k_proj\.": ".key.",
-        r"\.v_proj\.": ".value.",
-        r"\.out_proj\.": ".output.",
-        r"\.gru_rel_pos_linear\.": ".gate.",
-        r"\.gru_rel_pos_const$": ".gate_scale",
-        r"\.final_layer_norm\.": ".mlp_norm.",
-        r"\.feed_forward\.intermediate_dense\.": ".mlp.up.",
-        r"\.feed_forward\.output_dense\.": ".mlp.down.",
-    }
+    parts = (Part("feature_projection.projection.weight", _ENCODER_RULES),)
 
     def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
         theirs = checkpoint.config
@@ -84,7 +85,7 @@ class Wav2Vec2Names(NameMap):
             "conv_layer_norm": layer_norm,
             "normalises_input": preprocessor.get("do_normalize", True),
             "projection_norm": True,
-            **self.settings(checkpoint, keys),
+            **self.config_values(checkpoint, keys),
         }
 
     def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 from ...audio import SAMPLE_RATE
 from ...audio.features.log_mel import FFT_BINS, FFT_SIZE, HOP, mel_filters
 from ...models import SpeechModel
 from ..formats.checkpoint import Checkpoint
 from ..formats.stored import StoredTensor
-from .base import NameMap
+from .base import NameMap, Part
 
 # transformers leaves a key out of a config when it has its default.
 _CONFIG_KEYS = {
@@ -28,23 +28,23 @@ _FOREIGN_SWITCHES = (
     "encoder_causal_attention",
     "encoder_causal_convolution",
 )
+_ENCODER_RULES = {
+    r"^(embed_positions\.weight|positional_embedding)$": "positions",
+    r"^(layer_norm|ln_post)\.": "final_norm.",
+    r"^layers\.": "blocks.",
+    r"\.(self_attn_layer_norm|attn_ln)\.": ".attention_norm.",
+    r"\.(self_attn\.q_proj|attn\.query)\.": ".attention.query.",
+    r"\.(self_attn\.k_proj|attn\.key)\.": ".attention.key.",
+    r"\.(self_attn\.v_proj|attn\.value)\.": ".attention.value.",
+    r"\.(self_attn\.out_proj|attn\.out)\.": ".attention.output.",
+    r"\.(final_layer_norm|mlp_ln)\.": ".mlp_norm.",
+    r"\.(fc1|mlp\.0)\.": ".mlp.up.",
+    r"\.(fc2|mlp\.2)\.": ".mlp.down.",
+}
 
 
 class WhisperNames(NameMap):
-    landmark = "conv1.weight"
-    rules: ClassVar = {
-        r"^(embed_positions\.weight|positional_embedding)$": "positions",
-        r"^(layer_norm|ln_post)\.": "final_norm.",
-        r"^layers\.": "blocks.",
-        r"\.(self_attn_layer_norm|attn_ln)\.": ".attention_norm.",
-        r"\.(self_attn\.q_proj|attn\.query)\.": ".attention.query.",
-        r"\.(self_attn\.k_proj|attn\.key)\.": ".attention.key.",
-        r"\.(self_attn\.v_proj|attn\.value)\.": ".attention.value.",
-        r"\.(self_attn\.out_proj|attn\.out)\.": ".attention.output.",
-        r"\.(final_layer_norm|mlp_ln)\.": ".mlp_norm.",
-        r"\.(fc1|mlp\.0)\.": ".mlp.up.",
-        r"\.(fc2|mlp\.2)\.": ".mlp.down.",
-    }
+    parts = (Part("conv1.weight", _ENCODER_RULES),)
 
     def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
         theirs = checkpoint.config
@@ -57,10 +57,10 @@ class WhisperNames(NameMap):
             ("hop_length", HOP),
         ):
             checkpoint.require(checkpoint.preprocessor, key, value)
-        settings = self.settings(checkpoint, _CONFIG_KEYS)
-        for key, value in (("dither", 0), ("padding_value", 0), ("feature_size", settings["mels"])):
+        values = self.config_values(checkpoint, _CONFIG_KEYS)
+        for key, value in (("dither", 0), ("padding_value", 0), ("feature_size", values["mels"])):
             checkpoint.require(checkpoint.preprocessor, key, value)
-        return settings
+        return values
 
     def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:
         mels = model.parameters()["mel_filters"].shape[0]

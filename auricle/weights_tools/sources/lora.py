@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from ...aliases import Floats
 from ...errors import AuricleWarning, ModelError
 from ..formats.checkpoint import Checkpoint
-from ..formats.stored import Floats, StoredTensor
+from ..formats.stored import StoredTensor
 from ..name_maps.base import NameMap
 from .finding import read_checkpoint
 from .folders import Folder
@@ -74,7 +75,8 @@ def merge(
 def _target(module: str, names: NameMap, base: Mapping[str, StoredTensor]) -> str | None:
     """Our name for a module's weight, whichever model class the adapter was trained in."""
     steps = module.split(".")
-    candidates = (names.rename(".".join([*steps[n:], "weight"]), "") for n in range(len(steps))[:8])
+    endings = [".".join([*steps[n:], "weight"]) for n in range(len(steps))[:8]]
+    candidates = (part.rename(ending) for ending in endings for part in names.parts)
     return next((name for name in candidates if name in base), None)
 
 

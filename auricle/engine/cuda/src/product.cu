@@ -5,6 +5,7 @@
  * registers, so there each crew takes half of every tile.
  *
  * Given: INPUT_PARTS, WEIGHT_PARTS, OUTPUT_PARTS, CONVOLVES, ACTIVATION, RUN and STAGES. */
+#include "activations.cuh"
 #include "pipeline.cuh"
 
 constexpr int TILE = 128, CREWS = 2;

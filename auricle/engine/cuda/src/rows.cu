@@ -2,7 +2,7 @@
  *
  * LANES lanes share a row, and each holds RUNS runs of RUN values. A norm needs that to be the
  * whole row. Given too: OUTPUT_PARTS. */
-#include "values.cuh"
+#include "activations.cuh"
 
 enum Norm { no_norm, layer_norm, rms_norm, time_norm };
 

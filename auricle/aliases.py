@@ -1,0 +1,17 @@
+"""Names for the types that every part uses. It imports nothing heavy, so the command can use it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Floats: TypeAlias = "NDArray[np.float32]"
+Ints: TypeAlias = "NDArray[np.int64]"
+Shape = tuple[int, ...]
+
+Padding = float | Literal["none"] | None
+Precision = Literal["fast", "exact"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)

@@ -1,0 +1,35 @@
+"""The front end of models that read the samples themselves."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...aliases import Floats, Padding
+from .front_end import FrontEnd
+
+_DEFAULT_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 30, 120
+
+
+class Waveform(FrontEnd):
+    pads = False
+
+    def __init__(self, sample_rate: int, hop: int, overhang: int, normalises: bool) -> None:
+        self.sample_rate, self.hop, self.overhang = sample_rate, hop, overhang
+        self.rows_per_frame = hop
+        self.context = _DEFAULT_WINDOW_SECONDS * sample_rate // hop
+        self.max_context = _LONGEST_WINDOW_SECONDS * sample_rate // hop
+        self._normalises = normalises
+
+    def __call__(self, samples: Floats, padding: Padding) -> Floats:
+        if self._normalises:
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + np.float32(1e-7))
+        return samples[:, None]
+
+    def frames_with_audio(self, samples: int) -> int:
+        return max(samples - self.overhang, 0) // self.hop
+
+    def frames_from_rows(self, rows: int) -> int:
+        return self.frames_with_audio(rows)
+
+    def window_rows(self, frames: int) -> int:
+        return self.window_samples(frames)

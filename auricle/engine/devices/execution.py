@@ -1,0 +1,39 @@
+"""How a model is to be run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from ...aliases import PRECISIONS, Precision
+
+MAX_THREADS = 512  # ggml's limit
+KERNELS_VARIABLE = "AURICLE_KERNELS"
+
+
+@dataclass(frozen=True)
+class Execution:
+    """`lowering` is for tests and benchmarks: "portable" declines what only some NVIDIA GPUs have,
+    "stock" the tuned kernels, and "plain" ggml's fused attention too."""
+
+    device: str = "auto"
+    precision: Precision = "fast"
+    threads: int | None = None
+    lowering: Literal["best", "portable", "stock", "plain"] = "best"
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            known = " or ".join(map(repr, PRECISIONS))
+            raise ValueError(f"precision must be {known}, got {self.precision!r}")
+        if self.threads is None:
+            return
+        if isinstance(self.threads, bool) or not hasattr(self.threads, "__index__"):
+            raise TypeError(f"threads must be an integer, got {self.threads!r}")
+        if not 1 <= self.threads <= MAX_THREADS:
+            raise ValueError(f"threads must be from 1 to {MAX_THREADS}, got {self.threads}")
+
+
+def wanted_kernels() -> str:
+    """ "auto", "stock", or the name of a CPU's instruction set."""
+    return os.environ.get(KERNELS_VARIABLE, "").strip().lower() or "auto"

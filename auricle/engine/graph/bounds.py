@@ -1,0 +1,97 @@
+"""What ops do with the clips' bounds: each keeps them, transforms them, or refuses.
+
+A rule gets a new node that has a packed input, and gives the node's packing.
+"""
+
+from __future__ import annotations
+
+from .node import Node
+from .packing import Packing
+
+
+def refusal(op: str, problem: str) -> ValueError:
+    return ValueError(
+        f"{op}: {problem}, and the first two axes hold clips whose lengths vary from run to run"
+    )
+
+
+def keeps(node: Node) -> Packing:
+    """The op works within each row of `x`, or within each clip. Its other inputs are weights."""
+    x = node.inputs["x"]
+    if not x.packing or any(other.packing for name, other in node.inputs.items() if name != "x"):
+        raise refusal(node.op, "a weight cannot be computed from the clips")
+    if len(node.shape) < 3 or node.shape[:2] != x.shape[:2]:
+        raise refusal(node.op, f"{x.shape} to {node.shape} moves values between rows")
+    return x.packing
+
+
+def follows_taps(node: Node) -> Packing:
+    x = node.inputs["x"]
+    return keeps(Node(node.op, x.shape, node.inputs)).after(node.attrs["taps"])
+
+
+def is_stated(node: Node) -> Packing:
+    """Whoever chose the rows says how they are packed."""
+    assert node.packing
+    return node.packing
+
+
+def tiles(node: Node) -> Packing:
+    if len(node.shape) != len(node.inputs["x"].shape):
+        raise refusal(node.op, "it cannot add a leading axis")
+    return keeps(node)
+
+
+def reorders(node: Node) -> Packing:
+    if node.attrs["axes"][:2] != (0, 1):
+        raise refusal(node.op, f"the order {node.attrs['axes']} moves the batch or the time axis")
+    return keeps(node)
+
+
+def combines(node: Node) -> Packing:
+    """Row goes with row. An operand that is not packed must be the same for every row."""
+    if node.attrs.get("axis") in (0, 1):
+        raise refusal(node.op, "it cannot join along the batch or the time axis")
+    for x in node.inputs.values():
+        if not x.packing and not _is_uniform(x, len(node.shape), axes=2):
+            raise refusal(
+                node.op, f"an operand of shape {x.shape} varies with the batch or the time"
+            )
+        if x.packing and len(x.shape) != len(node.shape):
+            raise refusal(node.op, f"broadcasting {x.shape} to {node.shape} adds a leading axis")
+    return _shared(node.op, *(x for x in node.inputs.values() if x.packing))
+
+
+def multiplies(node: Node) -> Packing:
+    a, b = node.inputs["a"], node.inputs["b"]
+    if len(node.shape) > 3:
+        return combines(node)
+    if not a.packing or b.packing:
+        raise refusal(node.op, "it cannot sum over the time axis")
+    if not _is_uniform(b, 3, axes=1):
+        raise refusal(node.op, f"an operand of shape {b.shape} varies with the batch")
+    return a.packing
+
+
+def attends(node: Node) -> Packing:
+    q, k, v = (node.inputs[name] for name in "qkv")
+    if "mask" in node.inputs:
+        raise refusal(node.op, "a mask has fixed lengths")
+    if not (q.packing and k.packing and v.packing):
+        raise refusal(node.op, "queries, keys and values must all come from the clips")
+    _shared(node.op, k, v, *[q] * node.attrs["causal"])
+    return _shared(node.op, q, node.inputs.get("gates", q))
+
+
+def _shared(op: str, *operands: Node) -> Packing:
+    packing, *others = {x.packing for x in operands}
+    if others or not packing:
+        raise refusal(op, "its operands give a clip different numbers of rows")
+    return packing
+
+
+def _is_uniform(x: Node, ndim: int, axes: int) -> bool:
+    """Whether it is the same all along the first axes, once it is broadcast to `ndim`."""
+    while x.op == "repeat":
+        x = x.inputs["x"]
+    return (1,) * axes == (1, 1, 1, *x.shape)[-ndim:][:axes]

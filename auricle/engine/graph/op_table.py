@@ -1,0 +1,77 @@
+"""Every op, with all that the passes, the profile and the lowerings know about it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...aliases import Shape
+from . import bounds
+from .node import Node, packing_of
+from .packing import Batch, Packing
+
+
+def _product_cost(node: Node, batch: Batch) -> int:
+    weight, rows = node.inputs["weight"], int(packing_of(node).lengths(batch).sum())
+    return 2 * rows * rows_per_time_step(node) * math.prod(weight.shape)
+
+
+def _attention_cost(node: Node, batch: Batch) -> int:
+    pairs = packing_of(node).lengths(batch) @ packing_of(node.inputs["k"]).lengths(batch)
+    return 4 * int(pairs) * node.shape[-1]
+
+
+@dataclass(frozen=True)
+class Op:
+    bounds: Callable[[Node], Packing] = bounds.keeps
+    # The inputs of which a row of the result reads more than its own row. It works row by row in
+    # the others.
+    reads_across: tuple[str, ...] = ()
+    # It maps each value alone, so an op that `finishes` can take it over.
+    is_activation: bool = False
+    # It can apply an activation, and then add a residual, as it writes its result.
+    finishes: bool = False
+    # It can normalise each row of `x` as it reads it.
+    normalises: bool = False
+    # The multiplications and additions in its matrix products.
+    cost: Callable[[Node, Batch], int] = lambda node, batch: 0
+
+
+OPS = {
+    "gelu": Op(is_activation=True),
+    "gelu_tanh": Op(is_activation=True),
+    "sigmoid": Op(is_activation=True),
+    "affine": Op(),
+    "add": Op(bounds.combines),
+    "multiply": Op(bounds.combines),
+    "softmax": Op(),
+    "norm": Op(finishes=True),
+    "time_norm": Op(reads_across=("x",), finishes=True),
+    "matmul": Op(bounds.multiplies),
+    "linear": Op(finishes=True, normalises=True, cost=_product_cost),
+    "conv1d": Op(bounds.follows_taps, reads_across=("x",), finishes=True, cost=_product_cost),
+    "attention": Op(bounds.attends, reads_across=("k", "v"), cost=_attention_cost),
+    "reshape": Op(),
+    "transpose": Op(bounds.reorders),
+    "repeat": Op(bounds.tiles),
+    "slice": Op(),
+    "concatenate": Op(bounds.combines),
+    "take_rows": Op(bounds.is_stated, reads_across=("x",), finishes=True),
+    # To f16, for a lowering whose products need that.
+    "round": Op(),
+}
+
+
+def op_node(
+    op: str, shape: Shape, inputs: Mapping[str, Node], packing: Packing | None = None, **attrs: Any
+) -> Node:
+    """The one way to make an op's node, so that none can lose the clips' bounds."""
+    rule, node = OPS[op].bounds, Node(op, shape, inputs, attrs, packing)
+    return replace(node, packing=rule(node)) if any(x.packing for x in inputs.values()) else node
+
+
+def rows_per_time_step(node: Node) -> int:
+    """How many runs of the last axis each row of `packing_of(node)` holds."""
+    return math.prod(node.shape[2:-1]) if node.packing else 1

@@ -1,0 +1,76 @@
+"""Chooses how each device's ops are lowered."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ...errors import AuricleWarning
+from ..cuda import gpu as cuda
+from ..cuda.kernels import has_activation
+from ..cuda.lowering import CudaLowering
+from ..devices import registry
+from ..devices.backend import Backend
+from ..devices.context import Context
+from ..devices.execution import KERNELS_VARIABLE, Execution, wanted_kernels
+from ..devices.registry import Device
+from ..kernels.library import choose_kernels
+from ..kernels.lowering import TunedLowering
+from ..stock.base import Lowering, Weights
+from ..stock.lowering import StockLowering
+
+
+class Lowerer(NamedTuple):
+    """What lowers all of a session's plans. Tuned kernels skip the rows that no clip holds."""
+
+    start: Callable[[Backend, Weights, Context], Lowering] = StockLowering
+    is_tuned: bool = False
+    can_finish_with: Callable[[str], bool] = lambda activation: True
+    # The rate of the innermost loop on cached operands, or 0 if that cannot be measured.
+    peak_gops: Callable[[], float] = float
+    free: Callable[[], None] = lambda: None
+
+
+def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
+    if execution.lowering in ("stock", "plain") or wanted_kernels() == "stock":
+        return Lowerer()
+    if backend.is_cpu and (kernels := choose_kernels().kernels):
+        peak_gops = partial(kernels.peak_gops, backend.precision, backend.threads)
+        return Lowerer(partial(TunedLowering, kernels), True, kernels.has_activation, peak_gops)
+    if backend.kind == "cuda":
+        try:
+            is_portable = execution.lowering == "portable"
+            target = cuda.find_target(int(backend.device.address), is_portable)
+            return cuda_lowerer(cuda.Gpu(target, backend.threads))
+        except OSError as reason:
+            warnings.warn(f"using ggml's slower stock ops: {reason}", AuricleWarning, stacklevel=2)
+    return Lowerer()
+
+
+def cuda_lowerer(gpu: cuda.Gpu) -> Lowerer:
+    return Lowerer(partial(CudaLowering, gpu), True, has_activation, free=gpu.free)
+
+
+def devices() -> list[Device]:
+    """The devices of this machine that the installed ggml can use, the CPU first."""
+    return [describe_device(name) for name in registry.names()]
+
+
+def describe_device(name: str) -> Device:
+    found = registry.find_device(name)
+    return registry.describe(found, _description(found))
+
+
+def _description(device: registry.Found) -> str:
+    if device.kind not in ("cpu", "cuda"):
+        return "stock"
+    if wanted_kernels() == "stock":
+        return f"stock (set by {KERNELS_VARIABLE})"
+    if device.kind == "cpu":
+        return choose_kernels().description
+    try:
+        return f"tuned ({cuda.find_target(int(device.address)).architecture})"
+    except OSError as reason:
+        return f"stock ({reason})"

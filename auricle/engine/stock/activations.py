@@ -1,0 +1,21 @@
+"""Each activation in stock ggml ops, under its name in the op table."""
+
+from __future__ import annotations
+
+import math
+
+from ..devices.context import Context, Value
+
+
+def gelu(g: Context, x: Value) -> Value:
+    return g.gelu_erf(x)
+
+
+def gelu_tanh(g: Context, x: Value) -> Value:
+    # On the CPU ggml's own tanh GELU is a table of f16 values.
+    slope = 2 * math.sqrt(2 / math.pi)
+    return g.mul(x, g.sigmoid(g.mul(x, g.scale_bias(g.sqr(x), 0.044715 * slope, slope))))
+
+
+def sigmoid(g: Context, x: Value) -> Value:
+    return g.sigmoid(x)

@@ -1,0 +1,195 @@
+"""A family that is nothing like the built-in ones takes one class and one name map.
+
+Its second generation has grown a head and a tower, and what the first one stored still holds.
+"""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import soxr
+
+import auricle
+from auricle import AuricleWarning, ModelError, modules
+from auricle.audio.features.waveform import Waveform
+from auricle.encoding.encoder import file_of, runner_of
+from auricle.encoding.options import checked_options
+from auricle.encoding.pipeline import Input, clips_of
+from auricle.models import FAMILIES
+from auricle.models.base import Config, Selection, SpeechModel, stored_as
+from auricle.weights_tools import model_file, name_maps
+from auricle.weights_tools.name_maps.base import NameMap, Part
+
+from ..support import numpy_reference as ref
+from ..support import toys
+from ..support.numpy_reference import error
+
+RATE, HOP, TAPS, DIM = 24000, 240, 300, 8
+
+
+class First(SpeechModel):
+    architecture, config_type, final_norm = "toy", Config, None
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stem = modules.Conv1d(1, DIM, TAPS, stride=HOP, bias=False)
+        self.blocks = [modules.Linear(DIM, DIM, bias=False)]
+
+    def front_end(self, weights):
+        return Waveform(RATE, HOP, TAPS - HOP, normalises=False)
+
+    def hidden_states(self, x):
+        yield (x := self.stem(x))
+        yield self.blocks[0](x) * getattr(self.config, "gain", 1.0)
+
+
+class FirstNames(NameMap):
+    parts = (Part("stem.weight", {r"^layers\.": "blocks."}),)
+
+    def config(self, checkpoint):
+        return {"dim": DIM, "layers": 1, "heads": 1, "hidden_dim": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecondConfig(Config):
+    gain: float = stored_as("encoder.gain", since=2, default=1.0)
+    has_head: bool = stored_as("head.present", since=2, output="head", default=False)
+
+
+class Head(modules.Linear):
+    def __call__(self, states):
+        return super().__call__(states[0] + states[-1])
+
+
+class Tower(modules.Module):
+    def __call__(self, states):
+        return (states[-1][:, :-1:2] + states[-1][:, 1::2]) / 2
+
+
+class Second(First):
+    config_type = SecondConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.outputs = {"tower": Tower()} | ({"head": Head(DIM, 3)} if config.has_head else {})
+
+
+class SecondNames(FirstNames):
+    head = Part("lm_head.bias", {"^lm_head": "outputs.head"}, owns=r"lm_head\.", is_optional=True)
+    parts, revision = (head, *FirstNames.parts), 2
+
+    def config(self, checkpoint):
+        has_head = any(name.endswith("lm_head.bias") for name in checkpoint.tensors)
+        gain = checkpoint.config.get("gain", 1.0)
+        return super().config(checkpoint) | {"has_head": has_head, "gain": gain}
+
+
+@pytest.fixture
+def install(monkeypatch, cache):
+    def install(family, names, format_version):
+        monkeypatch.setitem(FAMILIES, "toy", family)
+        monkeypatch.setitem(name_maps._BY_MODEL_TYPE, "toy", names)
+        monkeypatch.setattr(model_file, "FORMAT_VERSION", format_version)
+
+    install(First, FirstNames, 1)
+    return install
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    shapes = {"net.body.stem.weight": (DIM, 1, TAPS), "net.body.layers.0.weight": (DIM, DIM)}
+    shapes |= {"net.lm_head.weight": (3, DIM), "net.lm_head.bias": (3,), "net.decoder.x": (2,)}
+    toy = toys.Toy({"model_type": "toy"}, toys.random_weights(shapes))
+    toy.save(tmp_path / "checkpoint")
+    return toy
+
+
+def states(toy, samples):
+    first = ref.conv1d(samples[None, :, None], toy.tensors["net.body.stem.weight"], stride=HOP)[0]
+    return first, first @ toy.tensors["net.body.layers.0.weight"].T
+
+
+def load(path):
+    return auricle.load(path, device="cpu", precision="exact")
+
+
+def test_its_front_end_sets_the_rate_and_the_frames(install, checkpoint):
+    encoder, sound = load(checkpoint.path), toys.sound(2.5, 48000)
+    assert (encoder.sample_rate, encoder.frame_rate) == (RATE, 100)
+    result = encoder.encode(sound, sample_rate=48000, window=1, overlap=0.1, start=0.25)
+    assert error(result, states(checkpoint, soxr.resample(sound, 48000, RATE)[6000:])[1]) < 1e-5
+    with pytest.raises(auricle.AudioError, match=r"299 samples at 24 kHz .* takes 300"):
+        encoder.encode(sound[:299], sample_rate=RATE)
+
+
+def test_a_head_or_a_pooled_tower_is_one_more_output(install, checkpoint):
+    install(Second, SecondNames, 2)
+    encoder, sounds = load(checkpoint.path), [toys.sound(seconds, RATE) for seconds in (0.3, 0.11)]
+    file, runner = file_of(encoder), runner_of(encoder)
+    options = checked_options(file, {"sample_rate": RATE})
+    clips = [clip for sound in sounds for clip in clips_of(Input(sound), file, options)]
+    heads, towers = (
+        runner.submit(Selection(file.model, (name,)), clips).result() for name in ("head", "tower")
+    )
+    for sound, (head,), (tower,) in zip(sounds, heads, towers, strict=True):
+        first, last = states(checkpoint, sound)
+        weight, bias = (checkpoint.tensors[f"net.lm_head.{name}"] for name in ("weight", "bias"))
+        assert error(head, (first + last) @ weight.T + bias) < 1e-5
+        assert error(tower, last[: len(last) // 2 * 2].reshape(-1, 2, DIM).mean(1)) < 1e-5
+    with pytest.raises(ValueError, match="toy has no output 'tail'"):
+        runner.submit(Selection(file.model, ("tail",)), clips).result()
+
+
+def test_old_files_open_and_old_jobs_resume(install, checkpoint, tmp_path):
+    def job():
+        return auricle.embed(toys.SAMPLE, tmp_path / "out", model=checkpoint.path, end=1)
+
+    old = auricle.convert(checkpoint.path, tmp_path / "old.gguf", dtype="f32")
+    digest, features = file_of(load(old)).digest(), load(old).encode(toys.SAMPLE, end=1)
+    assert job().embedded == 1
+
+    install(Second, SecondNames, 2)
+    np.testing.assert_array_equal(load(old).encode(toys.SAMPLE, end=1), features)
+    assert file_of(load(old)).digest() == digest
+    assert (
+        auricle.convert(old, tmp_path / "again.gguf", dtype="f32").read_bytes() == old.read_bytes()
+    )
+    converted_again = file_of(load(checkpoint.path))
+    assert "outputs.head.weight" in converted_again.tensors
+    assert converted_again.digest() == digest != converted_again.digest(["head"])
+    assert job().skipped == 1
+
+
+def test_an_old_reader_refuses_a_file_that_uses_an_addition(install, checkpoint, tmp_path):
+    install(Second, SecondNames, 2)
+    digest = file_of(load(checkpoint.path)).digest()
+    (checkpoint.path / "config.json").write_text(json.dumps(checkpoint.config | {"gain": 2.0}))
+    new = auricle.convert(checkpoint.path, tmp_path / "new.gguf", dtype="f32")
+    assert file_of(load(new)).model.config.gain == 2 and file_of(load(new)).digest() != digest
+    install(First, FirstNames, 1)
+    with pytest.raises(ModelError, match=r"format version 2.*upgrade"):
+        load(new)
+
+
+def test_an_outdated_entry_serves_while_it_cannot_be_made_again(install, checkpoint, monkeypatch):
+    features = load(checkpoint.path).encode(toys.SAMPLE, end=1)
+    install(Second, SecondNames, 2)
+
+    def fail(*arguments, **named):
+        raise ModelError("the disk is full")
+
+    for step in ("importing.import_model", "cache.write_model"):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"auricle.weights_tools.{step}", fail)
+            with pytest.warns(AuricleWarning, match="earlier Auricle's conversion.*disk is full"):
+                encoder = load(checkpoint.path)
+        np.testing.assert_array_equal(encoder.encode(toys.SAMPLE, end=1), features)
+    assert "head" in file_of(load(checkpoint.path)).model.outputs
+    monkeypatch.setattr("auricle.weights_tools.importing.import_model", fail)
+    assert "head" in file_of(load(checkpoint.path)).model.outputs
+
+
+def test_an_addition_needs_a_default():
+    with pytest.raises(TypeError, match="needs a default"):
+        stored_as("encoder.gain", since=2)
