@@ -5,7 +5,7 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 # pip's cache does not know which CMAKE_ARGS a ggml was built with.
 GGML := $(shell grep -o 'ggml-python==[0-9.]*' pyproject.toml)
-KERNELS := $(wildcard auricle/engine/kernels/src/*)
+KERNELS := $(wildcard auricle/engine/kernels/src/*) auricle/engine/kernels/instruction_sets.py
 
 .PHONY: demo test lint test-reference test-toolchain test-ray test-vulkan pytorch peers race
 

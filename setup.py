@@ -1,25 +1,16 @@
-"""Builds the tuned kernels: one plain shared library for each instruction set.
+"""Builds the tuned kernels: a plain shared library for each number format and instruction set.
 
 Every library is optional. Where none builds, Auricle runs on ggml's stock ops and says so.
 """
 
-import platform
+import runpy
 from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SOURCES = Path("auricle/engine/kernels/src")
-AVX2 = ["-mavx2", "-mfma"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw"]
-X86 = {
-    "avx2": AVX2,
-    "avxvnni": [*AVX2, "-mavxvnni"],
-    "avx512": AVX512,
-    "avx512vnni": [*AVX512, "-mavx512vnni"],
-}
-ARM: dict[str, list[str]] = {"neon": []}
-INSTRUCTION_SETS = {"x86_64": X86, "amd64": X86, "aarch64": ARM, "arm64": ARM}
+KERNELS = Path("auricle/engine/kernels")
+SOURCES, TABLE = KERNELS / "src", KERNELS / "instruction_sets.py"
 
 # No contraction: a fused and an unfused node must round alike.
 FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
@@ -27,9 +18,9 @@ FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-f
 
 def library(name: str, source: str, flags: list[str]) -> Extension:
     return Extension(
-        f"auricle.engine.kernels.lib{name}",
+        f"auricle.engine.kernels.{name}",
         sources=[(SOURCES / source).as_posix()],
-        depends=sorted(header.as_posix() for header in SOURCES.glob("*.h")),
+        depends=sorted(file.as_posix() for file in (TABLE, *SOURCES.glob("*.h"))),
         extra_compile_args=FLAGS + flags,
         libraries=["m"],
         optional=True,
@@ -39,6 +30,11 @@ def library(name: str, source: str, flags: list[str]) -> Extension:
 class BuildLibraries(build_ext):
     """ctypes loads these libraries, so they have no module entry point and no interpreter tag."""
 
+    def build_extensions(self) -> None:
+        # An instruction set's formats are made from one source, and so through one object file.
+        self.parallel = None
+        super().build_extensions()
+
     def get_export_symbols(self, ext: Extension) -> list[str]:
         return []
 
@@ -46,9 +42,13 @@ class BuildLibraries(build_ext):
         return f"{Path(*fullname.split('.'))}.so"
 
 
-isas = INSTRUCTION_SETS.get(platform.machine().lower(), {})
-libraries = [library(isa, f"isa_{isa}.c", flags) for isa, flags in isas.items()]
+table = runpy.run_path(str(TABLE))
+libraries = [
+    library(isa.library(variant), isa.source, isa.feature_flags() + table["variant_flags"](variant))
+    for isa in table["for_this_machine"]()
+    for variant in dict.fromkeys(isa.variants.values())
+]
 if libraries:
-    libraries.append(library("cpu_features", "cpu_features.c", []))
+    libraries.append(library("libcpu_features", "cpu_features.c", []))
 
 setup(ext_modules=libraries, cmdclass={"build_ext": BuildLibraries})

@@ -188,8 +188,8 @@ def test_without_kernels_the_stock_lowering_runs_and_says_so(tmp_path, monkeypat
 
 def test_an_instruction_set_can_be_forced(monkeypatch, tuned_kernels):
     for isa in library.runnable_instruction_sets():
-        monkeypatch.setenv("AURICLE_KERNELS", isa)
-        assert auricle.devices()[0].lowering == f"tuned ({isa})"
+        monkeypatch.setenv("AURICLE_KERNELS", isa.name)
+        assert auricle.devices()[0].lowering == f"tuned ({isa.name})"
     monkeypatch.setenv("AURICLE_KERNELS", "stock")
     assert auricle.devices()[0].lowering.startswith("stock")
     monkeypatch.setenv("AURICLE_KERNELS", "altivec")

@@ -1,4 +1,4 @@
-/* Checks one instruction set's kernels against plain double arithmetic.
+/* Checks one library's kernels against plain double arithmetic.
  *
  * A C program, so that it also runs under sanitizers and emulators. Every buffer has exactly the
  * size that the kernels ask for, and starts as NaN.
@@ -12,6 +12,11 @@
 
 #include "kernels.h"
 
+#ifdef FORMAT_F32
+#define IS_EXACT true
+#else
+#define IS_EXACT false
+#endif
 #define MAX_THREADS 16
 #define MAX_CLIPS 4
 #define PICK(...)                                                                                  \
@@ -101,9 +106,16 @@ static void normalise(const norm_spec *norm, const float *row, int width, double
     }
 }
 
+finisher auricle_finish_unchanged, auricle_finish_gelu, auricle_finish_gelu_tanh;
+
+static finisher *any_activation(void) {
+    finisher *all[] = {auricle_finish_unchanged, auricle_finish_gelu, auricle_finish_gelu_tanh};
+    return all[between(0, sizeof all / sizeof *all - 1)];
+}
+
 static double finished(const finish_spec *finish, double x, int64_t offset) {
-    if (finish->activation == ACTIVATION_GELU) x *= erfc(-x / sqrt(2)) / 2;
-    if (finish->activation == ACTIVATION_GELU_TANH)
+    if (finish->activation == auricle_finish_gelu) x *= erfc(-x / sqrt(2)) / 2;
+    if (finish->activation == auricle_finish_gelu_tanh)
         x *= (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
     return x + (finish->residual ? finish->residual[offset] : 0);
 }
@@ -114,15 +126,14 @@ static norm_spec any_norm(int width) {
                        kind && between(0, 1) ? noise(width, 1) : NULL, 1e-5};
 }
 
-static void check_product(int64_t format) {
+static void check_product(void) {
     const bool convolves = between(0, 1);
     const int groups = convolves ? PICK(1, 1, 3) : 1, taps = convolves ? between(2, 4) : 1;
     const int channels = convolves ? PICK(1, 7, 80) : PICK(3, 15, 16, 17, 129, 256, 531);
     const int outputs = PICK(5, 16, 33, 259), depth = taps * channels,
               clips = between(1, MAX_CLIPS);
     const float scale = ((float[]){1, 1, 1, 1e-24f, 1e24f})[between(0, 4)];
-    product_args args = {.format = format,
-                         .input_width = groups * channels,
+    product_args args = {.input_width = groups * channels,
                          .taps = taps,
                          .output_width = groups * outputs,
                          .groups = groups,
@@ -150,15 +161,15 @@ static void check_product(int64_t format) {
         for (int i = 0; i < groups * outputs * depth; i++) weight[i] = 1;
     }
 
-    const int64_t words = auricle_matrix_words(format, outputs, depth);
+    const int64_t words = auricle_matrix_words(outputs, depth);
     word *panels = (word *)blank(groups * words);
     for (int group = 0; group < groups; group++)
-        auricle_pack_matrix(format, weight + group * outputs * depth, outputs, depth,
+        auricle_pack_matrix(weight + group * outputs * depth, outputs, depth,
                             panels + group * words);
     args.input = input, args.input_bounds = in, args.output_bounds = out, args.panels = panels;
     args.bias = between(0, 1) ? noise(args.output_width, scale) : NULL;
     args.finish =
-        (finish_spec){between(0, 2), between(0, 1) ? noise(count, scale) : NULL, blank(count)};
+        (finish_spec){any_activation(), between(0, 1) ? noise(count, scale) : NULL, blank(count)};
     args.work.scratch_words = auricle_product_scratch_words(&args);
 
     double *expected = expectation(count), *x = expectation(width);
@@ -180,10 +191,10 @@ static void check_product(int64_t format) {
                                    sums + o - expected);
         }
     check("product", auricle_product, NULL, &args, args.finish.output, expected, count,
-          format == FORMAT_F32 ? 5e-6 : 5e-4);
+          IS_EXACT ? 5e-6 : 5e-4);
 }
 
-static void check_attention(int64_t format) {
+static void check_attention(void) {
     const int key_heads = between(1, 2), heads = key_heads * between(1, 2);
     const int width = PICK(1, 5, 32, 64, 64, 130, 256), clips = between(1, 3), spare = PICK(0, 3);
     int32_t asking[MAX_CLIPS + 2] = {clips}, seen[MAX_CLIPS + 2] = {clips};
@@ -193,8 +204,7 @@ static void check_attention(int64_t format) {
     }
     const int64_t queries = asking[clips + 1], keys = seen[clips + 1],
                   count = queries * heads * width;
-    attention_args args = {.format = format,
-                           .query_bounds = asking,
+    attention_args args = {.query_bounds = asking,
                            .key_bounds = seen,
                            .heads = heads,
                            .key_heads = key_heads,
@@ -244,24 +254,24 @@ static void check_attention(int64_t format) {
                 for (int i = 0; i < width; i++) sums[i] /= total;
             }
     check("attention", auricle_pack_heads, auricle_attention, &args, args.output, expected, count,
-          format == FORMAT_F32 ? 1e-5 : 1e-3);
+          IS_EXACT ? 1e-5 : 1e-3);
 }
 
 static void check_rows(void) {
     const int width = PICK(3, 16, 37, 512), rows = PICK(0, 1, 33, 100), count = rows * width;
-    int32_t bounds[] = {1, 0, rows}, *sources = between(0, 1) ? (int32_t *)blank(rows) : NULL;
-    for (int row = 0; row < rows && sources; row++) sources[row] = between(0, rows - 1);
+    int32_t bounds[] = {1, 0, rows}, *picked = between(0, 1) ? (int32_t *)blank(rows) : NULL;
+    for (int row = 0; row < rows && picked; row++) picked[row] = between(0, rows - 1);
     rows_args args = {.input = noise(count, PICK(1, 10, 800)),
                       .bounds = bounds,
-                      .source_rows = sources,
+                      .picked_rows = picked,
                       .width = width};
     args.norm = any_norm(width);
     args.finish =
-        (finish_spec){between(0, 2), between(0, 1) ? noise(count, 1) : NULL, blank(count)};
+        (finish_spec){any_activation(), between(0, 1) ? noise(count, 1) : NULL, blank(count)};
 
     double *expected = expectation(count);
     for (int row = 0; row < rows; row++)
-        normalise(&args.norm, args.input + (sources ? sources[row] : row) * width, width,
+        normalise(&args.norm, args.input + (picked ? picked[row] : row) * width, width,
                   expected + row * width);
     for (int i = 0; i < count; i++) expected[i] = finished(&args.finish, expected[i], i);
     check("rows", auricle_map_rows, NULL, &args, args.finish.output, expected, count, 2e-6);
@@ -277,7 +287,7 @@ static void check_time_norm(void) {
     for (int i = 0; i < count; i++) input[i] += mean;
     rows_args args = {.input = input, .bounds = bounds, .width = width};
     args.norm = (norm_spec){NORM_LAYER, noise(width, 1), noise(width, 1), 1e-5};
-    args.finish = (finish_spec){between(0, 1), NULL, blank(count)};
+    args.finish = (finish_spec){any_activation(), NULL, blank(count)};
 
     double *expected = expectation(count), *normed = expectation(333);
     float *column = blank(333);
@@ -296,10 +306,8 @@ static void check_time_norm(void) {
 
 int main(int argc, char **argv) {
     for (int round = 0; round < (argc > 1 ? atoi(argv[1]) : 20); round++) {
-        for (int format = FORMAT_F32; format <= FORMAT_INT16; format++) {
-            check_product(format);
-            check_attention(format);
-        }
+        check_product();
+        check_attention();
         check_rows();
         check_time_norm();
     }

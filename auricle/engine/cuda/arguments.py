@@ -52,7 +52,7 @@ class AttentionArgs(Structure):
 
 class RowsArgs(Structure):
     _fields_ = (
-        *_fields(c_void_p, "bounds input source_rows norm_weight norm_bias moments residual"),
+        *_fields(c_void_p, "bounds input picked_rows norm_weight norm_bias moments residual"),
         ("output", Output),
         *_fields(c_int, "input_stride width group_width padded_width"),
         ("epsilon", c_float),

@@ -242,7 +242,7 @@ class CudaLowering(StockLowering):
             self._layout(node),
             bounds=_Floats(self.bounds(node)),
             input=_Floats(x, offset),
-            **self._operands(node, source_rows="rows", residual="residual"),
+            **self._operands(node, picked_rows="rows", residual="residual"),
             **self._operands(node, norm_weight="norm_weight", norm_bias="norm_bias"),
             moments=_Floats(self._moments(node)) if node.op == "time_norm" else None,
             input_stride=stride,
@@ -288,8 +288,8 @@ class CudaLowering(StockLowering):
     def _call(
         self, kernel: Kernel, useful_blocks: int, layout: tuple[Shape, str], /, **arguments: Any
     ) -> Value:
-        sources = [a.value for a in arguments.values() if isinstance(a, _Floats | _Halves)]
-        result = self.g.custom(*layout, sources)
+        operands = [a.value for a in arguments.values() if isinstance(a, _Floats | _Halves)]
+        result = self.g.custom(*layout, operands)
         blocks = kernels.blocks(self._gpu.chip, kernel, useful_blocks)
         self._calls[_identity(result)] = _Call(kernel, blocks, arguments, result)
         return result

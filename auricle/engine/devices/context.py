@@ -77,14 +77,14 @@ class Context:
         return self.permute(x, *destinations, *range(len(axes), 4))
 
     def custom(
-        self, shape: Shape, dtype: str, sources: Sequence[Value], function: Any = 0, data: int = 0
+        self, shape: Shape, dtype: str, operands: Sequence[Value], function: Any = 0, data: int = 0
     ) -> Value:
         """A node that ggml allocates, and computes on the CPU by calling `function` with `data`."""
         return self.custom_4d(
             DTYPES[dtype][0],
             *extents(shape),
-            (ctypes.POINTER(ggml.ggml_tensor) * len(sources))(*sources),
-            len(sources),
+            (ctypes.POINTER(ggml.ggml_tensor) * len(operands))(*operands),
+            len(operands),
             ctypes.cast(function, ggml.ggml_custom_op_t),
             ggml.GGML_N_TASKS_MAX,
             data,

@@ -5,9 +5,7 @@ from __future__ import annotations
 from ctypes import Structure, c_double, c_int64, c_void_p
 from typing import Any
 
-FORMATS = {"exact": 0, "fast": 1}
 NORMS = {None: 0, "layer_norm": 1, "rms_norm": 2}
-ACTIVATIONS = {None: 0, "gelu": 1, "gelu_tanh": 2}
 MAX_HEAD_WIDTH = 256
 LEVEL_BIASES = 256
 
@@ -25,13 +23,12 @@ class NormSpec(Structure):
 
 
 class FinishSpec(Structure):
-    _fields_ = (("activation", c_int64), *_fields(c_void_p, "residual output"))
+    _fields_ = _fields(c_void_p, "activation residual output")
 
 
 class ProductArgs(Structure):
     _fields_ = (
         ("work", Workspace),
-        ("format", c_int64),
         *_fields(c_void_p, "input input_bounds output_bounds"),
         *_fields(c_int64, "input_width output_width taps stride dilation left_padding groups"),
         ("norm", NormSpec),
@@ -43,7 +40,6 @@ class ProductArgs(Structure):
 class AttentionArgs(Structure):
     _fields_ = (
         ("work", Workspace),
-        ("format", c_int64),
         *_fields(c_void_p, "queries keys values"),
         *_fields(c_int64, "query_stride key_stride value_stride"),
         *_fields(c_void_p, "query_bounds key_bounds"),
@@ -58,7 +54,7 @@ class AttentionArgs(Structure):
 class RowsArgs(Structure):
     _fields_ = (
         ("work", Workspace),
-        *_fields(c_void_p, "input bounds source_rows"),
+        *_fields(c_void_p, "input bounds picked_rows"),
         ("width", c_int64),
         ("norm", NormSpec),
         ("finish", FinishSpec),

@@ -1,4 +1,4 @@
-"""Chooses and loads the kernel library for this CPU."""
+"""Chooses and loads the kernel libraries for this CPU."""
 
 from __future__ import annotations
 
@@ -14,42 +14,39 @@ from typing import Any, NamedTuple
 from ...aliases import Precision
 from ...errors import AuricleWarning, DeviceError
 from ..devices.execution import KERNELS_VARIABLE, wanted_kernels
-from .arguments import ACTIVATIONS, FORMATS
+from .instruction_sets import InstructionSet, for_this_machine
 
-# Fastest first.
-INSTRUCTION_SETS = ("avx512vnni", "avx512", "avxvnni", "avx2", "neon")
 _FOLDER = Path(__file__).parent
 
 
 class Kernels:
-    """The functions of src/kernels.h, from one instruction set's library."""
+    """The functions of src/kernels.h, for one number format on one instruction set."""
 
     def __init__(self, path: Path) -> None:
+        self.name = path.stem
         self._library = ctypes.CDLL(str(path))
-        self.pack_matrix = self._function(
-            "pack_matrix", c_int64, c_void_p, c_int64, c_int64, c_void_p
-        )
+        self.pack_matrix = self._function("pack_matrix", c_void_p, c_int64, c_int64, c_void_p)
         self.pack_matrix.restype = None
-        self.matrix_words = self._function("matrix_words", c_int64, c_int64, c_int64)
+        self.matrix_words = self._function("matrix_words", c_int64, c_int64)
         self.product_scratch_words = self._function("product_scratch_words", c_void_p)
         self.attention_scratch_words = self._function("attention_scratch_words", c_void_p)
         self.packed_heads_words = self._function("packed_heads_words", c_void_p, c_int64, c_int64)
-        self._spin_tile = self._function("spin_tile", c_int64, c_int64)
+        self._spin_tile = self._function("spin_tile", c_int64)
 
     def has_activation(self, name: str) -> bool:
-        return name in ACTIVATIONS
+        return hasattr(self._library, f"auricle_finish_{name}")
 
-    def peak_gops(self, precision: Precision, threads: int) -> float:
+    def peak_gops(self, threads: int) -> float:
         def spin(thread: int) -> float:
             started = time.perf_counter()
-            operations: int = self._spin_tile(FORMATS[precision], 200_000)
+            operations: int = self._spin_tile(200_000)
             return operations / (time.perf_counter() - started) / 1e9
 
         with ThreadPoolExecutor(threads) as pool:
             return sum(pool.map(spin, range(threads)))
 
-    def address(self, kernel: str) -> c_void_p:
-        return ctypes.cast(self._library[f"auricle_{kernel}"], c_void_p)
+    def address(self, function: str) -> c_void_p:
+        return ctypes.cast(self._library[f"auricle_{function}"], c_void_p)
 
     def _function(self, name: str, *arguments: Any) -> Any:
         function = self._library[f"auricle_{name}"]
@@ -58,36 +55,47 @@ class Kernels:
 
 
 class Choice(NamedTuple):
-    kernels: Kernels | None
+    isa: InstructionSet | None
     description: str
 
 
-def choose_kernels() -> Choice:
+def choose_instruction_set() -> Choice:
     return _choose(wanted_kernels(), _FOLDER)
 
 
-def runnable_instruction_sets(folder: Path = _FOLDER) -> list[str]:
+def load_kernels(precision: Precision) -> Kernels | None:
+    isa = choose_instruction_set().isa
+    return Kernels(_FOLDER / f"{isa.library(isa.variants[precision])}.so") if isa else None
+
+
+def runnable_instruction_sets(folder: Path = _FOLDER) -> list[InstructionSet]:
     """Those that were built, and that this CPU runs."""
-    built = [isa for isa in INSTRUCTION_SETS if (folder / f"lib{isa}.so").exists()]
+    built = [
+        isa
+        for isa in for_this_machine()
+        if all(
+            (folder / f"{isa.library(variant)}.so").exists() for variant in isa.variants.values()
+        )
+    ]
     if not built:
         raise OSError("no library is installed")
-    cpu_runs = ctypes.CDLL(str(folder / "libcpu_features.so")).auricle_cpu_runs
-    cpu_runs.argtypes, cpu_runs.restype = [ctypes.c_char_p], ctypes.c_bool
-    return [isa for isa in built if cpu_runs(isa.encode())]
+    cpu_has = ctypes.CDLL(str(folder / "libcpu_features.so")).auricle_cpu_has
+    cpu_has.argtypes, cpu_has.restype = [ctypes.c_char_p], ctypes.c_bool
+    return [isa for isa in built if all(cpu_has(feature.encode()) for feature in isa.features)]
 
 
 @cache
 def _choose(wanted: str, folder: Path) -> Choice:
     try:
-        runnable = runnable_instruction_sets(folder)
+        runnable = {isa.name: isa for isa in runnable_instruction_sets(folder)}
         reason = "no tuned kernels suit this CPU"
     except OSError as error:
-        runnable, reason = [], f"the tuned kernels were not built: {error}"
+        runnable, reason = {}, f"the tuned kernels were not built: {error}"
     if wanted not in ("auto", *runnable):
         choices = ", ".join(["auto", *runnable, "stock"])
         raise DeviceError(f"{KERNELS_VARIABLE}={wanted} cannot run here; choose from {choices}")
     if not runnable:
         warnings.warn(f"using ggml's slower stock ops: {reason}", AuricleWarning, stacklevel=2)
         return Choice(None, f"stock ({reason})")
-    isa = runnable[0] if wanted == "auto" else wanted
-    return Choice(Kernels(folder / f"lib{isa}.so"), f"tuned ({isa})")
+    name = next(iter(runnable)) if wanted == "auto" else wanted
+    return Choice(runnable[name], f"tuned ({name})")

@@ -16,8 +16,6 @@ from ..graph.packing import Taps
 from ..stock.base import Weights
 from ..stock.lowering import StockLowering
 from .arguments import (
-    ACTIVATIONS,
-    FORMATS,
     LEVEL_BIASES,
     MAX_HEAD_WIDTH,
     NORMS,
@@ -45,7 +43,6 @@ class TunedLowering(StockLowering):
     ) -> None:
         super().__init__(backend, weights, context)
         self._kernels = kernels
-        self._format = FORMATS[backend.precision]
         self._calls: list[tuple[Any, dict[str, _Pointer]]] = []
 
     def bind(self) -> int:
@@ -82,7 +79,7 @@ class TunedLowering(StockLowering):
 
     def _map_rows(self, node: Node) -> Value:
         pointers = {
-            "source_rows": _Pointer(self.operand(node, "rows")),
+            "picked_rows": _Pointer(self.operand(node, "rows")),
             "bounds": self._bounds(node),
         }
         return self._finishing_call("map_rows", node, RowsArgs(width=node.shape[-1]), pointers)
@@ -101,7 +98,6 @@ class TunedLowering(StockLowering):
             self.columns(node.inputs[name]) for name in "qkv"
         )
         args = AttentionArgs(
-            format=self._format,
             query_stride=q_stride,
             key_stride=k_stride,
             value_stride=v_stride,
@@ -137,7 +133,6 @@ class TunedLowering(StockLowering):
     def _product(self, node: Node) -> Value:
         x, taps = node.inputs["x"], node.attrs.get("taps", Taps())
         args = ProductArgs(
-            format=self._format,
             input_width=x.shape[-1],
             output_width=node.shape[-1],
             taps=taps.count,
@@ -150,21 +145,21 @@ class TunedLowering(StockLowering):
         pointers = {
             "input_bounds": self._bounds(x),
             "output_bounds": self._bounds(node),
-            "panels": _Pointer(self._panels(node.inputs["weight"], args.groups, args.format)),
+            "panels": _Pointer(self._panels(node.inputs["weight"], args.groups)),
             "bias": _Pointer(self.operand(node, "bias")),
         }
         return self._finishing_call("product", node, args, pointers)
 
-    def _panels(self, weight: Node, groups: int, number_format: int) -> Value:
+    def _panels(self, weight: Node, groups: int) -> Value:
         rows, depth = weight.shape[0] // groups, weight.shape[1]
-        words = self._kernels.matrix_words(number_format, rows, depth)
+        words = self._kernels.matrix_words(rows, depth)
 
         def fill(panels: Value) -> None:
             for group, matrix in enumerate(self.weights.read(weight).reshape(groups, rows, depth)):
                 target = panels.contents.data + 4 * group * words
-                self._kernels.pack_matrix(number_format, matrix.ctypes.data, rows, depth, target)
+                self._kernels.pack_matrix(matrix.ctypes.data, rows, depth, target)
 
-        key = (weight.key, "panels", groups, number_format)
+        key = (weight.key, self._kernels.name, groups)
         return self.weights.stored(key, (groups, words), "i32", fill)
 
     def _bounds(self, node: Node) -> _Pointer:
@@ -176,7 +171,8 @@ class TunedLowering(StockLowering):
         """Calls a kernel that can normalise as it reads, and finish as it writes."""
         args.norm.kind = NORMS[node.attrs.get("norm")]
         args.norm.epsilon = node.attrs.get("eps", 0.0)
-        args.finish.activation = ACTIVATIONS[node.attrs.get("activation")]
+        activation = node.attrs.get("activation", "unchanged")
+        args.finish.activation = self._kernels.address(f"finish_{activation}")
         for field, name in (
             ("input", "x"),
             ("norm.weight", "norm_weight"),
@@ -189,9 +185,9 @@ class TunedLowering(StockLowering):
     def _call(
         self, kernel: str, shape: Shape, args: Any, pointers: dict[str, _Pointer], output: str
     ) -> Value:
-        sources = [pointer.value for pointer in pointers.values() if pointer.value]
+        operands = [pointer.value for pointer in pointers.values() if pointer.value]
         function = self._kernels.address(kernel)
-        result = self.g.custom(shape, "f32", sources, function, ctypes.addressof(args))
+        result = self.g.custom(shape, "f32", operands, function, ctypes.addressof(args))
         self._calls.append((args, {**pointers, output: _Pointer(result)}))
         return result
 

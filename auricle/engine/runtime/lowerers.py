@@ -16,7 +16,7 @@ from ..devices.backend import Backend
 from ..devices.context import Context
 from ..devices.execution import KERNELS_VARIABLE, Execution, wanted_kernels
 from ..devices.registry import Device
-from ..kernels.library import choose_kernels
+from ..kernels.library import choose_instruction_set, load_kernels
 from ..kernels.lowering import TunedLowering
 from ..stock.base import Lowering, Weights
 from ..stock.lowering import StockLowering
@@ -36,8 +36,8 @@ class Lowerer(NamedTuple):
 def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
     if execution.lowering in ("stock", "plain") or wanted_kernels() == "stock":
         return Lowerer()
-    if backend.is_cpu and (kernels := choose_kernels().kernels):
-        peak_gops = partial(kernels.peak_gops, backend.precision, backend.threads)
+    if backend.is_cpu and (kernels := load_kernels(backend.precision)):
+        peak_gops = partial(kernels.peak_gops, backend.threads)
         return Lowerer(partial(TunedLowering, kernels), True, kernels.has_activation, peak_gops)
     if backend.kind == "cuda":
         try:
@@ -69,7 +69,7 @@ def _description(device: registry.Found) -> str:
     if wanted_kernels() == "stock":
         return f"stock (set by {KERNELS_VARIABLE})"
     if device.kind == "cpu":
-        return choose_kernels().description
+        return choose_instruction_set().description
     try:
         return f"tuned ({cuda.find_target(int(device.address)).architecture})"
     except OSError as reason:

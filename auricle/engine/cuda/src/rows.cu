@@ -9,7 +9,7 @@ enum Norm { no_norm, layer_norm, rms_norm, time_norm };
 struct RowsArgs {
     Bounds bounds;
     const float *input;
-    const int *source_rows;
+    const int *picked_rows;
     /* `moments` is what time_moments.cu gives. */
     const float *norm_weight, *norm_bias, *moments, *residual;
     Output output;
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         /* Lanes past the last row hold nothing, but still take part in their warp's sums. */
         bool is_inside = first + threadIdx.x / LANES < rows;
         int row = is_inside ? first + threadIdx.x / LANES : 0;
-        Index source = args.source_rows ? args.source_rows[row] : row;
+        Index source = args.picked_rows ? args.picked_rows[row] : row;
         for (int column = 0; column < args.width; column += LANES * RUNS * RUN) {
             Share share;
             share.first_column = column + threadIdx.x % LANES * RUN;

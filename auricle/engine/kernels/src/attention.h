@@ -7,12 +7,15 @@
 #include "packed_heads.h"
 #include "tile.h"
 
-#define SCORE_STRIDE (MAX_CHUNK_DEPTH + 16)
+/* Not a power of two, or a tile's rows would share one cache set. */
+#define SCORE_STRIDE (ROUND_UP(SPAN_KEYS, TILE_COLUMNS) + 16)
+_Static_assert(SPAN_KEYS % GROUP_FLOATS == 0, "a span's scores are padded to whole groups");
+_Static_assert(SPAN_KEYS <= LEVEL_BIASES, "a span's biases are read as one run");
 /* Scores are in powers of two. One this far below the top is negligible, yet no denormal. */
 #define LOWEST_SCORE -60.0f
 
 typedef struct {
-    row_chunk queries[MAX_HEAD_WIDTH / CHUNK_WORDS * BLOCK_ROWS];
+    row_chunk queries[ROUND_UP(MAX_HEAD_WIDTH, CHUNK_DEPTH) / CHUNK_DEPTH * BLOCK_ROWS];
     row_chunk weights[TILE_ROWS];
     float scores[TILE_ROWS][SCORE_STRIDE];
     /* For each query: the top score so far and, relative to it, the sums of its weights and of
@@ -37,12 +40,11 @@ INLINE void weigh_group(floats below_top[GROUP], bool rough) {
 }
 
 /* Writes a row's weights relative to `top`, and returns their sum. */
-INLINE float weigh_row_in(int64_t format, const float *scores, int64_t keys, float top,
-                          float *weights) {
+INLINE float weigh(const float *scores, int64_t keys, float top, bool rough, float *weights) {
     floats totals = splat(0), x[GROUP];
     for (int64_t key = 0; key < keys; key += GROUP_FLOATS) {
         FOR_GROUP x[g] = load(scores + key + g * LANES) - top;
-        weigh_group(x, format == FORMAT_INT16);
+        weigh_group(x, rough);
         FOR_GROUP store(weights + key + g * LANES, x[g]);
         totals += (x[0] + x[1]) + (x[2] + x[3]);
     }
@@ -50,15 +52,13 @@ INLINE float weigh_row_in(int64_t format, const float *scores, int64_t keys, flo
 }
 
 /* Not inlined, so that the loop has the registers to itself. */
-__attribute__((noinline)) static float weigh_row(int64_t format, const float *scores, int64_t keys,
-                                                 float top, float *weights) {
-    if (format == FORMAT_INT16) return weigh_row_in(FORMAT_INT16, scores, keys, top, weights);
-    return weigh_row_in(FORMAT_F32, scores, keys, top, weights);
+__attribute__((noinline)) static float weigh_row(const float *scores, int64_t keys, float top,
+                                                 float *weights) {
+    return weigh(scores, keys, top, ROUGH_WEIGHTS, weights);
 }
 
 /* Turns a tile's scores into weights, encoded for the product with the values. */
-INLINE void weigh_scores(int64_t format, attention_scratch *s, int64_t first_query, int64_t keys,
-                         int64_t stride) {
+INLINE void weigh_scores(attention_scratch *s, int64_t first_query, int64_t keys, int64_t stride) {
     const int64_t padded = round_up(keys, GROUP_FLOATS);
     FOR_EACH_ROW for (int64_t key = keys; key < padded; key++) s->scores[row][key] = -INFINITY;
 
@@ -69,7 +69,8 @@ INLINE void weigh_scores(int64_t format, attention_scratch *s, int64_t first_que
 
     /* Weights are relative to this span's own top, so that int16 resolves a faint span too. Then
      * the old sums and the new weights each take their share under the higher of the two tops. */
-    float top[TILE_ROWS], total[TILE_ROWS], factor[TILE_ROWS], shares[GROUP_FLOATS] = {0};
+    float top[TILE_ROWS], total[TILE_ROWS], factor[TILE_ROWS],
+        shares[ROUND_UP(2 * TILE_ROWS, GROUP_FLOATS)] = {0};
     float *const old_share = shares, *const new_share = shares + TILE_ROWS;
     FOR_EACH_ROW {
         top[row] = largest_lane(tops[row]);
@@ -78,14 +79,12 @@ INLINE void weigh_scores(int64_t format, attention_scratch *s, int64_t first_que
         old_share[row] = old_top - higher, new_share[row] = top[row] - higher;
     }
     for (int row = 0; row < TILE_ROWS; row++)
-        total[row] =
-            weigh_row(format, s->scores[row], padded, top[row],
-                      format == FORMAT_F32 ? (float *)s->weights[row].words : s->scores[row]);
-    weigh_row(FORMAT_F32, shares, GROUP_FLOATS, 0, shares);
+        total[row] = weigh_row(s->scores[row], padded, top[row],
+                               weights_place(s->scores[row], s->weights + row));
+    weigh(shares, COUNT(shares), 0, false, shares);
 
     FOR_EACH_ROW {
-        /* No weight exceeds 1, so their sum bounds the sum of their squares. */
-        factor[row] = format == FORMAT_INT16 ? int16_factor(total[row]) : 1;
+        factor[row] = weights_factor(total[row]);
         s->weights[row].scale = new_share[row] / factor[row];
         s->total[first_query + row] =
             s->total[first_query + row] * old_share[row] + total[row] * new_share[row];
@@ -93,11 +92,8 @@ INLINE void weigh_scores(int64_t format, attention_scratch *s, int64_t first_que
     float *sums = s->sums + first_query * stride;
     for (int64_t i = 0; i < stride; i += LANES)
         FOR_EACH_ROW store(sums + row * stride + i, load(sums + row * stride + i) * old_share[row]);
-    if (format == FORMAT_INT16)
-        FOR_EACH_ROW round_chunk(s->scores[row], keys, factor[row], s->weights + row);
+    FOR_EACH_ROW encode_weights(s->scores[row], keys, factor[row], s->weights + row);
 }
-
-_Static_assert(MAX_CHUNK_DEPTH <= LEVEL_BIASES, "a span's biases are read as one run");
 
 static void add_relative_bias(const attention_args *args, int64_t row, int64_t head,
                               int64_t first_key, int64_t keys, float *scores) {
@@ -110,9 +106,9 @@ static void add_relative_bias(const attention_args *args, int64_t row, int64_t h
         store(scores + key, multiply_add(gate, load(biases + key), load(scores + key)));
 }
 
-INLINE void attend_in(int64_t format, const attention_args *args, int64_t clip, int64_t head,
-                      int64_t first_query, int64_t queries, attention_scratch *s) {
-    const int64_t width = args->head_width, stride = sums_stride(args), span = span_keys(format);
+INLINE void attend(const attention_args *args, int64_t clip, int64_t head, int64_t first_query,
+                   int64_t queries, attention_scratch *s) {
+    const int64_t width = args->head_width, stride = sums_stride(args);
     const int64_t first_row = clip_start(args->query_bounds, clip) + first_query;
     const int64_t keys = clip_length(args->key_bounds, clip);
     const word *packed = packed_head(args, clip, head / (args->heads / args->key_heads));
@@ -127,30 +123,29 @@ INLINE void attend_in(int64_t format, const attention_args *args, int64_t clip, 
         float scaled[MAX_HEAD_WIDTH];
         for (int64_t i = 0; i < width; i += LANES)
             store(scaled + i, load_upto(from + i, width - i) * to_log2);
-        encode_row(format, scaled, width, s->queries + query);
+        encode_row(scaled, width, s->queries + query);
     }
-    clear_to_tile_end(chunks_in(format, width), queries, s->queries);
+    clear_to_tile_end(chunks_in(width), queries, s->queries);
     for (int query = 0; query < BLOCK_ROWS; query++) s->top[query] = -INFINITY, s->total[query] = 0;
     memset(s->sums, 0, round_up(queries, TILE_ROWS) * stride * sizeof(float));
 
-    for (int64_t first_key = 0; first_key < keys; first_key += span) {
-        const int64_t count = smaller(keys - first_key, span);
-        const word *key_panels = packed + span_offset(args, first_key / span);
-        const word *value_panels = key_panels + matrix_words(format, count, width);
+    for (int64_t first_key = 0; first_key < keys; first_key += SPAN_KEYS) {
+        const int64_t count = smaller(keys - first_key, SPAN_KEYS);
+        const word *key_panels = packed + span_offset(args, first_key / SPAN_KEYS);
+        const word *value_panels = key_panels + matrix_words(count, width);
         for (int64_t query = 0; query < queries; query += TILE_ROWS) {
             if (first_key == 0)
                 FOR_EACH_ROW prefetch(
                     output_rows + smaller(query + row, queries - 1) * args->heads * width, width);
-            multiply_block(format, s->queries + query, TILE_ROWS, key_panels, count, width,
+            multiply_block(s->queries + query, TILE_ROWS, key_panels, count, width,
                            (float *)s->scores, SCORE_STRIDE);
             for (int row = 0; args->gates && row < smaller(queries - query, TILE_ROWS); row++)
                 add_relative_bias(args, first_row + query + row, head, first_key, count,
                                   s->scores[row]);
-            weigh_scores(format, s, query, count, stride);
+            weigh_scores(s, query, count, stride);
             for (int64_t column = 0; column < width; column += TILE_COLUMNS)
-                tile_for(format,
-                         true)(s->weights, value_panels + matrix_words(format, column, count),
-                               words_for(format, count), s->sums + query * stride + column, stride);
+                add_tile(s->weights, value_panels + matrix_words(column, count), words_for(count),
+                         s->sums + query * stride + column, stride);
         }
     }
 
@@ -187,9 +182,7 @@ void auricle_attention(void *node, int thread, int threads, void *attention) {
         const int64_t head = (task - clip_task) / query_blocks(args, clip);
         const int64_t first = (task - clip_task) % query_blocks(args, clip) * BLOCK_ROWS;
         const int64_t count = smaller(clip_length(args->query_bounds, clip) - first, BLOCK_ROWS);
-        if (args->format == FORMAT_INT16)
-            attend_in(FORMAT_INT16, args, clip, head, first, count, scratch);
-        else attend_in(FORMAT_F32, args, clip, head, first, count, scratch);
+        attend(args, clip, head, first, count, scratch);
     }
 }
 

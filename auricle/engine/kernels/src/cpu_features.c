@@ -1,4 +1,4 @@
-/* Which instruction sets this CPU, and its operating system, can run. Built with no ISA flags. */
+/* Which features this CPU, and its operating system, can run. Built with no ISA flags. */
 #include <stdbool.h>
 #include <string.h>
 
@@ -6,25 +6,23 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#endif
 
-static bool has_avx_vnni(void) {
+EXPORT bool auricle_cpu_has(const char *feature) {
+#if defined(__x86_64__)
+#define ANSWER(name)                                                                               \
+    if (!strcmp(feature, name)) return __builtin_cpu_supports(name)
+    __builtin_cpu_init();
+    ANSWER("avx2");
+    ANSWER("fma");
+    ANSWER("avx512f");
+    ANSWER("avx512bw");
+    ANSWER("avx512vnni");
     /* Older compilers' __builtin_cpu_supports does not know this one. */
     unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
-}
-
-EXPORT bool auricle_cpu_runs(const char *isa) {
-    __builtin_cpu_init();
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw");
-    if (!strcmp(isa, "avx2")) return avx2;
-    if (!strcmp(isa, "avxvnni")) return avx2 && has_avx_vnni();
-    if (!strcmp(isa, "avx512")) return avx512;
-    if (!strcmp(isa, "avx512vnni")) return avx512 && __builtin_cpu_supports("avx512vnni");
+    if (!strcmp(feature, "avxvnni"))
+        return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
+#endif
+    (void)feature;
     return false;
 }
-#elif defined(__aarch64__)
-EXPORT bool auricle_cpu_runs(const char *isa) { return !strcmp(isa, "neon"); }
-#else
-#error "no tuned kernels for this architecture"
-#endif

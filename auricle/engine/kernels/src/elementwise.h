@@ -1,4 +1,4 @@
-/* Exponentials, activations and norms. The polynomials are minimax fits, highest power first. */
+/* Exponentials and norms. The polynomials are minimax fits, highest power first. */
 #ifndef AURICLE_ELEMENTWISE_H
 #define AURICLE_ELEMENTWISE_H
 
@@ -39,55 +39,11 @@ INLINE void raise_two(floats x[GROUP], bool rough) {
     FOR_GROUP x[g] = (floats)((bits)x[g] + ((bits)rounded[g] << 23));
 }
 
-/* max(x, 0) - |x| Q(|x|), with Q the normal tail, whose log is smooth. Within 2e-7 of erf's. */
-INLINE void gelu(floats x[GROUP]) {
-    static const float log2_tail[] = {2.79811699e-05f,
-                                      -0.000722887161f,
-                                      0.00792235966f,
-                                      -0.0531561379f,
-                                      -0.458971019f,
-                                      -1.1511338f,
-                                      -1};
-    floats distance[GROUP], tail[GROUP];
-    FOR_GROUP distance[g] = minimum(splat(6), absolute(x[g]));
-    polynomial(distance, log2_tail, COUNT(log2_tail), tail);
-    raise_two(tail, false);
-    FOR_GROUP x[g] = multiply_add(-distance[g], tail[g], maximum(splat(0), x[g]));
-}
-
-/* x (1 + tanh u) / 2 is x / (1 + e^(-2u)). */
-INLINE void gelu_tanh(floats x[GROUP]) {
-    floats power[GROUP];
-    FOR_GROUP {
-        floats inner = x[g] * multiply_add(x[g] * x[g], splat(0.044715f), splat(1));
-        floats exponent = inner * (float)(-2 * 0.797884560802865 * LOG2_E);
-        power[g] = maximum(splat(-120), minimum(splat(120), exponent));
-    }
-    raise_two(power, false);
-    FOR_GROUP x[g] /= 1 + power[g];
-}
-
-INLINE void finish_group(int64_t activation, const float *values, const float *bias,
-                         const float *residual, float *output, int64_t first, int64_t left) {
-    floats x[GROUP];
-    FOR_GROUP x[g] = load_upto(values + first + g * LANES, left - g * LANES);
-    if (bias) FOR_GROUP x[g] += load_upto(bias + first + g * LANES, left - g * LANES);
-    if (activation == ACTIVATION_GELU) gelu(x);
-    if (activation == ACTIVATION_GELU_TANH) gelu_tanh(x);
-    if (residual) FOR_GROUP x[g] += load_upto(residual + first + g * LANES, left - g * LANES);
-    FOR_GROUP store_upto(output + first + g * LANES, x[g], left - g * LANES);
-}
-
 /* Writes `count` results at `offset` in the output, adding `bias` (if any) before the finish. */
-static void finish_row(const finish_spec *finish, const float *values, const float *bias,
+INLINE void finish_row(const finish_spec *finish, const float *values, const float *bias,
                        int64_t offset, int64_t count) {
-    const int64_t activation = finish->activation;
-    const float *residual = finish->residual ? finish->residual + offset : NULL;
-    float *output = finish->output + offset;
-    int64_t i = 0;
-    for (; i + GROUP_FLOATS <= count; i += GROUP_FLOATS)
-        finish_group(activation, values, bias, residual, output, i, GROUP_FLOATS);
-    if (i < count) finish_group(activation, values, bias, residual, output, i, count - i);
+    finish->activation(values, bias, finish->residual ? finish->residual + offset : NULL,
+                       finish->output + offset, count);
 }
 
 static void normalise_row(const norm_spec *norm, const float *row, int64_t width, float *result) {

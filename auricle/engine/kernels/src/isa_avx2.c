@@ -1,5 +1,8 @@
 #include "x86_256.h"
 
+#ifdef FORMAT_INT16
+_Static_assert(TILE_VECTORS == 2, "add_pair_products takes two vectors at once");
+
 INLINE void add_pair_products(ints sums[TILE_VECTORS], ints a, const ints b[TILE_VECTORS]) {
     /* As intrinsics, compilers hoist the products and spill the tile's sums to make room. Both
      * products before both sums is a tenth faster on Zen 3 than taking them in turn. */
@@ -11,5 +14,6 @@ INLINE void add_pair_products(ints sums[TILE_VECTORS], ints a, const ints b[TILE
         : [b0] "x"(b[0]), [b1] "x"(b[1])
         : "memory");
 }
+#endif
 
 #include "algorithms.h"

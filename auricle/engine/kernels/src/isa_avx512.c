@@ -4,7 +4,7 @@ INLINE void add_pair_products(ints sums[TILE_VECTORS], ints a, const ints b[TILE
     FOR_EACH_VECTOR sums[vector] += (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b[vector]);
 #ifdef __AVX512F__
     /* Pins the sums before the next products, or compilers hoist those and spill. */
-    __asm__("" : "+v"(sums[0]), "+v"(sums[1]));
+    FOR_EACH_VECTOR __asm__("" : "+v"(sums[vector]));
 #endif
 }
 

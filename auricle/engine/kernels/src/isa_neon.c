@@ -1,5 +1,5 @@
 /* Arm NEON. It cannot add neighbouring products as it multiplies, so a pair's two products are
- * summed apart and joined at the end. Of 32 registers, a tile's sums take 24. */
+ * summed apart and joined at the end. So its int16 sums take twice the registers. */
 #include <arm_neon.h>
 
 typedef struct {
@@ -7,8 +7,6 @@ typedef struct {
 } split_sums;
 
 #define LANES 4
-#define TILE_ROWS 6
-#define TILE_STEPS 1
 #define PAIR_SUMS split_sums
 #define PAIR_SUMS_TOTAL(sums) ((ints)vpaddq_s32((sums).low, (sums).high))
 #include "vector.h"

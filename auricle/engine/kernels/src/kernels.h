@@ -1,4 +1,5 @@
-/* What each instruction set's library exports. arguments.py mirrors these structs.
+/* What each library exports: one number format on one instruction set. arguments.py mirrors these
+ * structs.
  *
  * A kernel has the signature of a ggml custom op: every thread calls it once, and together they
  * work through one queue of tasks. No result depends on which thread, or which neighbouring rows,
@@ -13,14 +14,12 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* The unit of a product's operands: one float, or two int16. */
+/* The unit of a product's operands: one value or several, as the format says. */
 typedef int32_t word __attribute__((may_alias));
 
 #define LEVEL_BIASES 256
 
-enum format { FORMAT_F32, FORMAT_INT16 };
 enum norm_kind { NORM_NONE, NORM_LAYER, NORM_RMS };
-enum activation { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATION_GELU_TANH };
 
 typedef struct {
     _Atomic int64_t next_task; /* zero before a run, and again after it */
@@ -34,9 +33,13 @@ typedef struct {
     double epsilon;
 } norm_spec;
 
+/* Writes activation(values + bias) + residual. The bias and the residual may be null. */
+typedef void finisher(const float *values, const float *bias, const float *residual, float *output,
+                      int64_t count);
+
 /* What happens to a result as it is written: activation first, then the residual. */
 typedef struct {
-    int64_t activation;
+    finisher *activation;  /* auricle_finish_NAME, from activations.h */
     const float *residual; /* shaped like the output, or null */
     float *output;
 } finish_spec;
@@ -44,7 +47,6 @@ typedef struct {
 /* A convolution over channels-last rows. A linear layer is the case of one tap and one group. */
 typedef struct {
     workspace work;
-    int64_t format;
     const float *input;
     const int32_t *input_bounds, *output_bounds;
     int64_t input_width, output_width;
@@ -57,7 +59,6 @@ typedef struct {
 
 typedef struct {
     workspace work;
-    int64_t format;
     const float *queries, *keys, *values;
     int64_t query_stride, key_stride, value_stride;
     const int32_t *query_bounds, *key_bounds;
@@ -77,7 +78,7 @@ typedef struct {
     workspace work;
     const float *input;
     const int32_t *bounds;      /* of the output */
-    const int32_t *source_rows; /* the input row behind each output row, or null for the same */
+    const int32_t *picked_rows; /* the input row behind each output row, or null for the same */
     int64_t width;
     norm_spec norm;
     finish_spec finish;
@@ -91,16 +92,15 @@ EXPORT void auricle_attention(void *node, int thread, int threads, void *attenti
 EXPORT void auricle_map_rows(void *node, int thread, int threads, void *rows);
 EXPORT void auricle_time_norm(void *node, int thread, int threads, void *rows);
 
-EXPORT void auricle_pack_matrix(int64_t format, const float *matrix, int64_t rows, int64_t depth,
-                                word *panels);
+EXPORT void auricle_pack_matrix(const float *matrix, int64_t rows, int64_t depth, word *panels);
 
 /* Sizes of the buffers that the caller provides, in words. */
-EXPORT int64_t auricle_matrix_words(int64_t format, int64_t rows, int64_t depth);
+EXPORT int64_t auricle_matrix_words(int64_t rows, int64_t depth);
 EXPORT int64_t auricle_product_scratch_words(const product_args *args);
 EXPORT int64_t auricle_attention_scratch_words(const attention_args *args);
 EXPORT int64_t auricle_packed_heads_words(const attention_args *args, int64_t keys, int64_t clips);
 
 /* Runs the innermost loop on cached operands, to time the peak. Returns the operations done. */
-EXPORT int64_t auricle_spin_tile(int64_t format, int64_t repeats);
+EXPORT int64_t auricle_spin_tile(int64_t repeats);
 
 #endif

@@ -9,28 +9,26 @@
 #include "operands.h"
 
 #define MAX_HEAD_WIDTH 256
-/* Keys are taken a chunk at a time, so each span is one chunk deep in the product with the values.
- */
-#define span_keys chunk_depth
+_Static_assert(MAX_HEAD_WIDTH % LANES == 0, "a head is read in whole vectors");
+/* Keys are taken in spans, each one chunk deep in the product with the values. */
+#define SPAN_KEYS CHUNK_DEPTH
 
 /* A packed head is the values' mean, then for each span its keys and its transposed values. */
 INLINE int64_t span_words(const attention_args *args, int64_t keys) {
-    return matrix_words(args->format, keys, args->head_width) +
-           matrix_words(args->format, args->head_width, keys);
+    return matrix_words(keys, args->head_width) + matrix_words(args->head_width, keys);
 }
 
 INLINE int64_t span_offset(const attention_args *args, int64_t span) {
-    return MAX_HEAD_WIDTH + span * span_words(args, span_keys(args->format));
+    return MAX_HEAD_WIDTH + span * span_words(args, SPAN_KEYS);
 }
 
 INLINE int64_t head_words(const attention_args *args, int64_t keys) {
-    const int64_t span = span_keys(args->format);
-    return span_offset(args, keys / span) + span_words(args, keys % span);
+    return span_offset(args, keys / SPAN_KEYS) + span_words(args, keys % SPAN_KEYS);
 }
 
 int64_t auricle_packed_heads_words(const attention_args *args, int64_t keys, int64_t clips) {
-    /* Against one long clip, each clip wastes at most a mean and a partly filled step of keys. */
-    return args->key_heads * (head_words(args, keys) + clips * head_words(args, DEPTH_STEP));
+    /* Against one long clip, each clip wastes at most what a clip of one key takes. */
+    return args->key_heads * (head_words(args, keys) + clips * head_words(args, 1));
 }
 
 static word *packed_head(const attention_args *args, int64_t clip, int64_t head) {
@@ -70,31 +68,30 @@ static void transpose(const float *matrix, int64_t rows, int64_t width, float *t
 }
 
 INLINE int64_t packing_scratch_words(const attention_args *args) {
-    return 2 * span_keys(args->format) * args->head_width;
+    return 2 * SPAN_KEYS * args->head_width;
 }
 
 static void pack_head(const attention_args *args, int64_t clip, int64_t head, bool values,
                       float *scratch) {
-    const int64_t format = args->format, width = args->head_width, span = span_keys(format);
+    const int64_t width = args->head_width;
     const int64_t keys = clip_length(args->key_bounds, clip);
     const int64_t stride = values ? args->value_stride : args->key_stride;
     const float *rows = (values ? args->values : args->keys) +
                         clip_start(args->key_bounds, clip) * stride + head * width;
     word *packed = packed_head(args, clip, head);
     float key_mean[MAX_HEAD_WIDTH], *mean = values ? (float *)packed : key_mean;
-    float *centred = scratch, *transposed = scratch + span * width;
+    float *centred = scratch, *transposed = scratch + SPAN_KEYS * width;
 
     mean_of_rows(rows, stride, keys, width, mean);
-    for (int64_t first = 0; first < keys; first += span) {
-        const int64_t count = smaller(keys - first, span);
-        word *to = packed + span_offset(args, first / span);
+    for (int64_t first = 0; first < keys; first += SPAN_KEYS) {
+        const int64_t count = smaller(keys - first, SPAN_KEYS);
+        word *to = packed + span_offset(args, first / SPAN_KEYS);
         centre_rows(rows + first * stride, stride, count, width, mean, centred);
         if (values) {
             transpose(centred, count, width, transposed);
-            auricle_pack_matrix(format, transposed, width, count,
-                                to + matrix_words(format, count, width));
+            auricle_pack_matrix(transposed, width, count, to + matrix_words(count, width));
         } else {
-            auricle_pack_matrix(format, centred, count, width, to);
+            auricle_pack_matrix(centred, count, width, to);
         }
     }
 }

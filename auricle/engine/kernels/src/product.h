@@ -6,7 +6,7 @@
 #include "elementwise.h"
 #include "tile.h"
 
-#define STRIP_COLUMNS 256
+#define STRIP_COLUMNS ROUND_UP(256, TILE_COLUMNS)
 /* Not a power of two, or a tile's rows would share one cache set. */
 #define STRIP_STRIDE (STRIP_COLUMNS + 16)
 
@@ -16,7 +16,7 @@ INLINE int64_t product_depth(const product_args *args) {
 
 int64_t auricle_product_scratch_words(const product_args *args) {
     const int64_t depth = product_depth(args);
-    return BLOCK_ROWS * (STRIP_STRIDE + chunks_in(args->format, depth) * WORDS_OF(row_chunk)) +
+    return BLOCK_ROWS * (STRIP_STRIDE + chunks_in(depth) * WORDS_OF(row_chunk)) +
            round_up(depth, 16);
 }
 
@@ -62,24 +62,24 @@ static bool inputs_repeat(const product_args *args, int64_t first_row, int64_t r
 
 static void multiply_rows(const product_args *args, int64_t first_row, int64_t rows, int64_t group,
                           int64_t first_column, int64_t end_column, float *scratch) {
-    const int64_t format = args->format, depth = product_depth(args);
-    const int64_t chunks = chunks_in(format, depth), outputs = args->output_width / args->groups;
+    const int64_t depth = product_depth(args);
+    const int64_t chunks = chunks_in(depth), outputs = args->output_width / args->groups;
     float *strip = scratch;
     row_chunk *block = (row_chunk *)(strip + BLOCK_ROWS * STRIP_STRIDE);
     float *staging = (float *)(block + chunks * BLOCK_ROWS);
 
     const int64_t distinct = inputs_repeat(args, first_row, rows, staging) ? 1 : rows;
     for (int64_t row = 0; row < distinct; row++)
-        encode_row(format, read_input(args, first_row + row, group, staging), depth, block + row);
+        encode_row(read_input(args, first_row + row, group, staging), depth, block + row);
     clear_to_tile_end(chunks, distinct, block);
 
-    const word *panels = args->panels + group * matrix_words(format, outputs, depth);
+    const word *panels = args->panels + group * matrix_words(outputs, depth);
     for (int64_t column = first_column; column < end_column; column += STRIP_COLUMNS) {
         const int64_t columns = smaller(end_column - column, STRIP_COLUMNS);
         const int64_t channel = group * outputs + column,
                       offset = first_row * args->output_width + channel;
-        multiply_block(format, block, distinct, panels + matrix_words(format, column, depth),
-                       columns, depth, strip, STRIP_STRIDE);
+        multiply_block(block, distinct, panels + matrix_words(column, depth), columns, depth, strip,
+                       STRIP_STRIDE);
         for (int64_t row = 0; row < rows; row++)
             finish_row(&args->finish, strip + (distinct == 1 ? 0 : row * STRIP_STRIDE),
                        args->bias ? args->bias + channel : NULL, offset + row * args->output_width,

@@ -14,8 +14,8 @@ void auricle_map_rows(void *node, int thread, int threads, void *rows) {
     for (int64_t task; claim_task(&args->work, parts_of(count, ROWS_PER_TASK), threads, &task);) {
         const int64_t end = smaller((task + 1) * ROWS_PER_TASK, count);
         for (int64_t row = task * ROWS_PER_TASK; row < end; row++) {
-            const int64_t source = args->source_rows ? args->source_rows[row] : row;
-            const float *values = args->input + source * width;
+            const int64_t picked = args->picked_rows ? args->picked_rows[row] : row;
+            const float *values = args->input + picked * width;
             if (args->norm.kind != NORM_NONE) {
                 normalise_row(&args->norm, values, width, args->finish.output + row * width);
                 values = args->finish.output + row * width;

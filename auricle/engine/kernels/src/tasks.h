@@ -6,7 +6,8 @@
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t parts_of(int64_t total, int64_t part) { return (total + part - 1) / part; }
-INLINE int64_t round_up(int64_t total, int64_t part) { return parts_of(total, part) * part; }
+#define ROUND_UP(total, part) (((total) + (part) - 1) / (part) * (part))
+INLINE int64_t round_up(int64_t total, int64_t part) { return ROUND_UP(total, part); }
 
 /* Threads claim tasks as they come free, so one that the system holds up delays nobody. */
 INLINE bool claim_task(workspace *work, int64_t tasks, int threads, int64_t *task) {

@@ -7,6 +7,7 @@
 
 #define SLICE_CHANNELS 64
 #define ROWS_PER_RUN 64
+_Static_assert(SLICE_CHANNELS % LANES == 0, "a slice is read in whole vectors");
 
 /* Short runs are summed in float, and merged in double: a clip has up to a million rows. */
 static void slice_moments(const float *rows, int64_t width, int64_t length, int64_t channels,

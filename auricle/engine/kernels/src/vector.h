@@ -1,8 +1,8 @@
 /* Vector types, written with the compiler's portable vector extension.
  *
- * An instruction set's file defines LANES, TILE_ROWS and TILE_STEPS (how far the tile's loop is
- * unrolled without spilling), includes this, supplies the few operations declared below, and then
- * includes algorithms.h.
+ * An instruction set's file defines LANES, includes this, supplies the operations declared below
+ * and those that its formats ask for, and then includes algorithms.h. FORMAT, TILE_ROWS,
+ * TILE_VECTORS and TILE_STEPS come from instruction_sets.py.
  */
 #ifndef AURICLE_VECTOR_H
 #define AURICLE_VECTOR_H
@@ -13,29 +13,20 @@
 
 #include "kernels.h"
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define INLINE static inline __attribute__((always_inline, unused))
+#define MOST_UNROLLED 32
+#define UNROLLED _Pragma("GCC unroll 32")
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
 
-#define TILE_VECTORS 2
 #define FOR_EACH_VECTOR UNROLLED for (int vector = 0; vector < TILE_VECTORS; vector++)
-
-#ifndef PAIR_SUMS
-#define PAIR_SUMS ints
-#define PAIR_SUMS_TOTAL(sums) (sums)
-#endif
 
 INLINE floats multiply_add(floats a, floats b, floats c);
 /* A NaN in `b` must come through these two. */
 INLINE floats maximum(floats a, floats b);
 INLINE floats minimum(floats a, floats b);
-/* Rounds two vectors to int16 and joins them. Any fixed order will do: both operands get it. */
-INLINE ints round_to_pairs(floats a, floats b);
-/* Adds to a row of sums, in each lane, the products of a's and b's int16 pairs. */
-INLINE void add_pair_products(PAIR_SUMS sums[TILE_VECTORS], ints a, const ints b[TILE_VECTORS]);
 
 /* Subtracting zero changes no value, not even -0, so it compiles to a bare broadcast. */
 INLINE floats splat(float value) { return value - (floats){0}; }

@@ -1,9 +1,7 @@
-/* What AVX2 and AVX-VNNI share. Of 16 registers, a tile's sums take 12. */
+/* What AVX2 and AVX-VNNI share. */
 #include <immintrin.h>
 
 #define LANES 8
-#define TILE_ROWS 6
-#define TILE_STEPS 4
 #include "vector.h"
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }

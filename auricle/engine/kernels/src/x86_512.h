@@ -1,9 +1,7 @@
-/* What AVX-512 shares with and without VNNI. Of 32 registers, a tile's sums take 24. */
+/* What AVX-512 shares with and without VNNI. */
 #include <immintrin.h>
 
 #define LANES 16
-#define TILE_ROWS 12
-#define TILE_STEPS 1
 #include "vector.h"
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
