@@ -2,7 +2,7 @@
 
 from .compiled import compile
 from .graph.module import Module, Parameter
-from .graph.ops import attention, conv1d, gelu, layer_norm, linear, rms_norm, sigmoid, softmax
+from .graph.ops import attention, conv1d, gelu, layer_norm, linear, rms_norm, sigmoid, silu, softmax
 from .graph.rotary import rotary
 from .graph.tensor import (
     Tensor,
@@ -37,6 +37,7 @@ __all__ = [
     "rms_norm",
     "rotary",
     "sigmoid",
+    "silu",
     "slice_axis",
     "softmax",
     "transpose",

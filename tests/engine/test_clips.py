@@ -67,6 +67,7 @@ CASES = {
     "gelu": lambda m, x: ops.gelu(x),
     "gelu tanh, fused": lambda m, x: x + ops.gelu(m.linear(x), "tanh"),
     "sigmoid": lambda m, x: ops.sigmoid(m.linear(x)),
+    "silu": lambda m, x: ops.silu(m.same(x)),
     "numbers": lambda m, x: 1 - x / 3,
     "a vector on the left": lambda m, x: m.vector * x[..., :1] + x,
     "a constant": lambda m, x: x + ops.constant(np.arange(WIDTH) / 9),

@@ -90,6 +90,17 @@ def test_a_block_is_four_products_and_an_attention(tuned_kernels):
     assert sum(len(step.graph_nodes) for step in steps) == 6
 
 
+@pytest.mark.parametrize(("name", "steps"), [("gelu", 1), ("silu", 1), ("sigmoid", 3)])
+def test_an_activation_fuses_if_there_is_a_kernel_for_it(tuned_kernels, name, steps):
+    class Layer(nn.Linear):
+        def __call__(self, x):
+            return x + getattr(ops, name)(super().__call__(x))
+
+    function = compiled(Layer(8, 8))
+    function(np.ones((3, 8)))
+    assert [len(step.graph_nodes) for step in only_plan(function).steps] == [1] * steps
+
+
 def test_plans_are_reused_and_results_are_the_callers():
     function = compiled(Function(lambda x: (x * 2, x + 1)))
     first = function(np.ones(3))

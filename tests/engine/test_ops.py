@@ -49,6 +49,12 @@ LAYERS = {
     "gelu, wide range": (lambda x: ops.gelu(x * 30), lambda x: ref.gelu(x * 30), (200,)),
     "gelu tanh": (nn.Gelu("tanh"), ref.gelu_tanh, (3, 37)),
     "sigmoid": (ops.sigmoid, lambda x: 1 / (1 + np.exp(-x)), (3, 37)),
+    "silu": (ops.silu, lambda x: x / (1 + np.exp(-x)), (3, 37)),
+    "silu, wide range": (
+        lambda x: ops.silu(x * 90),
+        lambda x: 90 * x / (1 + np.exp(-90 * x)),
+        (200,),
+    ),
     "softmax": (ops.softmax, ref.softmax, (2, 3, 37)),
     "transpose": (nn.Transpose((0, 2, 1)), lambda x: x.swapaxes(1, 2), (2, 3, 4)),
     "repeat": (nn.Repeat((2, 6, 4)), lambda x: np.tile(x, (2, 2, 1)), (3, 4)),
@@ -153,3 +159,15 @@ def test_a_value_needed_elsewhere_is_not_fused_away(target):
         return ref.gelu(ref.gelu(product) + product) * normed
 
     target.check(Reuses(), expected, (5, 8))
+
+
+def test_silu_after_a_product(target):
+    class Swish(nn.Linear):
+        def __call__(self, x):
+            return x + ops.silu(super().__call__(x))
+
+    def expected(x, weights):
+        product = ref.Weights(weights).linear(x)
+        return x + product / (1 + np.exp(-product))
+
+    target.check(Swish(40, 40), expected, (2, 9, 40))

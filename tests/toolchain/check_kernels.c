@@ -106,10 +106,12 @@ static void normalise(const norm_spec *norm, const float *row, int width, double
     }
 }
 
-finisher auricle_finish_unchanged, auricle_finish_gelu, auricle_finish_gelu_tanh;
+finisher auricle_finish_unchanged, auricle_finish_gelu, auricle_finish_gelu_tanh,
+    auricle_finish_silu;
 
 static finisher *any_activation(void) {
-    finisher *all[] = {auricle_finish_unchanged, auricle_finish_gelu, auricle_finish_gelu_tanh};
+    finisher *all[] = {auricle_finish_unchanged, auricle_finish_gelu, auricle_finish_gelu_tanh,
+                       auricle_finish_silu};
     return all[between(0, sizeof all / sizeof *all - 1)];
 }
 
@@ -117,6 +119,7 @@ static double finished(const finish_spec *finish, double x, int64_t offset) {
     if (finish->activation == auricle_finish_gelu) x *= erfc(-x / sqrt(2)) / 2;
     if (finish->activation == auricle_finish_gelu_tanh)
         x *= (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    if (finish->activation == auricle_finish_silu) x /= 1 + exp(-x);
     return x + (finish->residual ? finish->residual[offset] : 0);
 }
 

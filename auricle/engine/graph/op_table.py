@@ -43,6 +43,7 @@ OPS = {
     "gelu": Op(is_activation=True),
     "gelu_tanh": Op(is_activation=True),
     "sigmoid": Op(is_activation=True),
+    "silu": Op(is_activation=True),
     "affine": Op(),
     "add": Op(bounds.combines),
     "multiply": Op(bounds.combines),

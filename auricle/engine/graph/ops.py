@@ -30,6 +30,11 @@ def sigmoid(x: Tensor) -> Tensor:
     return elementwise("sigmoid", x)
 
 
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`, also called swish."""
+    return elementwise("silu", x)
+
+
 def softmax(x: Tensor) -> Tensor:
     """Softmax over the last axis."""
     return elementwise("softmax", x)

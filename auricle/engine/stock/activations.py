@@ -19,3 +19,7 @@ def gelu_tanh(g: Context, x: Value) -> Value:
 
 def sigmoid(g: Context, x: Value) -> Value:
     return g.sigmoid(x)
+
+
+def silu(g: Context, x: Value) -> Value:
+    return g.silu(x)

@@ -65,4 +65,11 @@ ACTIVATION(gelu_tanh) {
     FOR_GROUP x[g] /= 1 + power[g];
 }
 
+ACTIVATION(silu) {
+    floats power[GROUP];
+    FOR_GROUP power[g] = maximum(splat(-125), minimum(splat(125), x[g] * (float)-LOG2_E));
+    raise_two(power, false);
+    FOR_GROUP x[g] /= 1 + power[g];
+}
+
 #endif
