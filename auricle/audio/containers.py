@@ -12,7 +12,8 @@ import numpy as np
 
 from ..aliases import Floats
 from ..errors import AudioError
-from .recording import BLOCK_FRAMES, Recording, check_claims, warn, warn_cut_off
+from .completeness import Findings
+from .recording import BLOCK_FRAMES, check_claims, warn
 
 # Containers that hold their own data. Playlists, and whatever else names another file or a URL,
 # are left out, and no protocol is allowed for good measure.
@@ -43,7 +44,7 @@ class Container:
     """The first sound track of a file."""
 
     def __init__(self, name: str, file: BinaryIO) -> None:
-        self._name = name
+        self.name = name
         self._damaged = False
         self._reached = 0.0
         self._track_span = [math.inf, -math.inf]
@@ -65,43 +66,29 @@ class Container:
     def __exit__(self, *exception: object) -> None:
         self._input.close()
 
-    def recording(self) -> Recording:
-        seconds = (self._input.duration or 0) / av.time_base or None
-        promised = seconds if self.format in _WITH_LENGTH else None
-        frames = self._frames()
-        # The decoder has the last word on the rate: for HE-AAC the container gives half of it.
-        if (first := next(frames, None)) is None:
-            raise AudioError(f"{self._name}: holds no samples that can be decoded")
-        rate, channels = first.sample_rate, first.layout.nb_channels
-        check_claims(self._name, rate, channels, promised)
+    @property
+    def seconds(self) -> float | None:
+        return (self._input.duration or 0) / av.time_base or None
 
-        def checked_blocks() -> Iterator[Floats]:
-            count = 0
-            for block in self._blocks(chain([first], frames), rate, channels):
-                count += len(block)
-                yield block
-            # It may stop early, or have a hole that shifts all that follows.
-            span = self._track_span[1] - self._track_span[0]
-            missing = max(promised - self._reached, span - count / rate) if promised else 0
-            if self._damaged or missing > _LENGTH_SLACK_SECONDS:
-                warn_cut_off(self._name, count / rate)
+    @property
+    def tracks(self) -> int:
+        return len(self._input.streams.audio)
 
-        if (tracks := len(self._input.streams.audio)) > 1:
-            warn(self._name, f"has {tracks} sound tracks; only the first is read")
-        return Recording(self._name, rate, checked_blocks(), seconds)
+    def shows_damage(self, seconds_read: float, promised: float | None) -> bool:
+        # It may stop early, or have a hole that shifts all that follows.
+        span = self._track_span[1] - self._track_span[0]
+        missing = max(promised - self._reached, span - seconds_read) if promised else 0
+        return self._damaged or missing > _LENGTH_SLACK_SECONDS
 
-    def blocks(self, rate: int, channels: int) -> Iterator[Floats]:
-        return self._blocks(self._frames(), rate, channels)
-
-    def _frames(self) -> Iterator[av.AudioFrame]:
+    def frames(self) -> Iterator[av.AudioFrame]:
         if not self._input.streams.audio:
-            raise AudioError(f"{self._name}: has no sound track")
+            raise AudioError(f"{self.name}: has no sound track")
         track = self._input.streams.audio[0]
         decoder: Any = track.codec_context
         if decoder is None:
-            raise AudioError(f"{self._name}: there is no decoder for its sound track")
+            raise AudioError(f"{self.name}: there is no decoder for its sound track")
         if decoder.sample_rate and decoder.channels:
-            check_claims(self._name, decoder.sample_rate, decoder.channels, None)
+            check_claims(self.name, decoder.sample_rate, decoder.channels, None)
         # A WAV of unknown length is read in packets of one size, so its last is always short.
         ends_anywhere = self.format in ("wav", "w64")
         try:
@@ -122,9 +109,7 @@ class Container:
         except (av.FFmpegError, IndexError):
             self._damaged = True
 
-    def _blocks(
-        self, frames: Iterator[av.AudioFrame], rate: int, channels: int
-    ) -> Iterator[Floats]:
+    def blocks(self, frames: Iterator[av.AudioFrame], rate: int, channels: int) -> Iterator[Floats]:
         waiting, count = [], 0
         try:
             for frame in _as_floats(frames, rate, channels):
@@ -134,9 +119,32 @@ class Container:
                     yield np.concatenate(waiting, dtype=np.float32)
                     waiting, count = [], 0
         except (av.FFmpegError, ValueError) as error:
-            raise AudioError(f"{self._name}: its samples cannot be converted: {error}") from None
+            raise AudioError(f"{self.name}: its samples cannot be converted: {error}") from None
         if waiting:
             yield np.concatenate(waiting, dtype=np.float32)
+
+
+class TrackDecoder:
+    def __init__(self, container: Container) -> None:
+        self._container, frames = container, container.frames()
+        # The decoder has the last word on the rate: for HE-AAC the container gives half of it.
+        if (first := next(frames, None)) is None:
+            raise AudioError(f"{container.name}: holds no samples that can be decoded")
+        self._frames = chain([first], frames)
+        self.rate, self.channels = first.sample_rate, first.layout.nb_channels
+        self.seconds = container.seconds
+        self.promised_seconds = self.seconds if container.format in _WITH_LENGTH else None
+        if container.tracks > 1:
+            warn(container.name, f"has {container.tracks} sound tracks; only the first is read")
+
+    def blocks(self) -> Iterator[Floats]:
+        return self._container.blocks(self._frames, self.rate, self.channels)
+
+    def least_remainder(self) -> None:
+        """No other decoder reads further."""
+
+    def findings(self, frames: int) -> Findings:
+        return Findings(self._container.shows_damage(frames / self.rate, self.promised_seconds))
 
 
 def _as_floats(

@@ -1,31 +1,31 @@
-"""Decodes a file by its content: with soundfile, as librosa does, or else with PyAV."""
+"""A file's way to samples: choose a decoder, read, read on if it stopped early, and judge."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from typing import BinaryIO
-
-import soundfile
+from typing import BinaryIO, Protocol
 
 from ..aliases import Floats
 from ..errors import AudioError
-from . import completeness
-from .recording import BLOCK_FRAMES, Recording, check_claims, warn, warn_cut_off
-
-# Decoders differ by a few frames in how much of an encoder's padding they drop.
-_PADDING_SECONDS = 0.15
+from .completeness import Findings, judge
+from .libsndfile import open_padded_mp3, open_sound
+from .recording import Recording, check_claims
 
 
-class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks around each block that it reads, which damages MP3, Opus and FLAC."""
+class Decoder(Protocol):
+    rate: int
+    channels: int
+    # A guess at the length, and the length if the file records it.
+    seconds: float | None
+    promised_seconds: float | None
 
-    def seekable(self) -> bool:
-        return False
+    def blocks(self) -> Iterator[Floats]: ...
+
+    def least_remainder(self) -> int | None: ...
+
+    def findings(self, frames: int) -> Findings: ...
 
 
 @contextmanager
@@ -35,84 +35,34 @@ def decode(name: str, file: BinaryIO) -> Iterator[Recording]:
         raise AudioError(f"{name}: is empty")
     file.seek(0)
     with ExitStack() as stack:
-        # By descriptor, so that the name's extension plays no part.
-        sound = _open(os.dup(file.fileno()), stack)
-        if sound is None:
-            from .containers import Container
-
-            container = stack.enter_context(Container(name, file))
-            if container.format == "mp3":
-                sound = _open(_copy_named_mp3(file, stack), stack)
-            if sound is None:
-                yield container.recording()
-                return
-        seconds = completeness.claimed_seconds(sound, file)
-        check_claims(name, sound.samplerate, sound.channels, seconds)
-        blocks = _blocks(name, sound, file, seconds)
-        yield Recording(name, sound.samplerate, blocks, seconds)
+        decoder = open_sound(file, stack) or _identified_by_ffmpeg(name, file, stack)
+        check_claims(name, decoder.rate, decoder.channels, decoder.promised_seconds)
+        yield Recording(name, decoder.rate, _blocks(name, file, decoder), decoder.seconds)
 
 
-def _open(file: int | Path, stack: ExitStack) -> soundfile.SoundFile | None:
-    try:
-        sound = stack.enter_context(_SequentialFile(file))
-    except soundfile.LibsndfileError:
-        return None
-    # It finds no samples in a WAV whose size fields were left at 0.
-    return sound if sound.frames else None
+def _identified_by_ffmpeg(name: str, file: BinaryIO, stack: ExitStack) -> Decoder:
+    # PyAV is slow to import, and most files do not need it.
+    from .containers import Container, TrackDecoder
+
+    container = stack.enter_context(Container(name, file))
+    is_mp3 = container.format == "mp3"
+    return (open_padded_mp3(file, stack) if is_mp3 else None) or TrackDecoder(container)
 
 
-def _copy_named_mp3(file: BinaryIO, stack: ExitStack) -> Path:
-    """libsndfile takes an MP3 with padding before its first frame only if it is called one."""
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "audio.mp3")
-    with _keeping_position(file), path.open("wb") as copy:
-        file.seek(0)
-        shutil.copyfileobj(file, copy)
-    return path
-
-
-@contextmanager
-def _keeping_position(file: BinaryIO) -> Iterator[None]:
-    position = file.tell()
-    yield
-    file.seek(position)
-
-
-def _blocks(
-    name: str, sound: soundfile.SoundFile, file: BinaryIO, claimed_seconds: float | None
-) -> Iterator[Floats]:
-    frames, failed = 0, False
-    try:
-        while len(block := sound.read(BLOCK_FRAMES, "float32", always_2d=True)):
+def _blocks(name: str, file: BinaryIO, decoder: Decoder) -> Iterator[Floats]:
+    frames = 0
+    for block in decoder.blocks():
+        frames += len(block)
+        yield block
+    if (least := decoder.least_remainder()) is not None:
+        for block in _remainder(name, file, decoder, frames, least):
             frames += len(block)
             yield block
-    except soundfile.LibsndfileError:
-        failed = True
-
-    # It stops early at damage, at its own guess of an MP3's length, or where files were joined.
-    unread = completeness.unread_bytes(sound, file)
-    if failed or (unread and sound.format in ("MP3", "OGG")):
-        least = 0 if failed else round(_PADDING_SECONDS * sound.samplerate)
-        for block in _remainder(name, sound, file, frames, least):
-            frames += len(block)
-            yield block
-    elif unread:
-        warn(
-            name,
-            f"the header covers {frames / sound.samplerate:.2f} s, and that was read; "
-            f"{unread:,} more bytes follow, which may be audio",
-        )
-
-    is_short = frames < round((claimed_seconds or 0) * sound.samplerate)
-    if frames and (
-        is_short or (failed and not claimed_seconds) or completeness.shows_damage(sound, file)
-    ):
-        warn_cut_off(name, frames / sound.samplerate)
-    elif not frames:
-        raise AudioError(f"{name}: is damaged; none of its samples can be decoded")
+    judge(name, frames / decoder.rate, decoder.findings(frames))
 
 
 def _remainder(
-    name: str, sound: soundfile.SoundFile, file: BinaryIO, skip: int, least: int
+    name: str, file: BinaryIO, first: Decoder, skip: int, least: int
 ) -> Iterator[Floats]:
     """What PyAV decodes after the first `skip` frames, if that is more than `least`."""
     from .containers import Container
@@ -120,7 +70,7 @@ def _remainder(
     held: list[Floats] = []
     found = -skip
     with suppress(AudioError), Container(name, file) as container:
-        for block in container.blocks(sound.samplerate, sound.channels):
+        for block in container.blocks(container.frames(), first.rate, first.channels):
             found += len(block)
             if found > 0:
                 held.append(block[-found:])

@@ -42,7 +42,3 @@ def check_claims(name: str, rate: float, channels: int, seconds: float | None) -
 def warn(name: str, message: str) -> None:
     # With no registry it shows every time: different arrays share one name, and so one message.
     warnings.warn_explicit(f"{name}: {message}", AuricleWarning, "auricle", 0, "auricle.audio")
-
-
-def warn_cut_off(name: str, seconds_read: float) -> None:
-    warn(name, f"the file is cut off or damaged; read {seconds_read:.2f} s")

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import auricle
 from auricle import AudioError, AuricleWarning
-from auricle.audio import decoding
+from auricle.audio import libsndfile
 
 from ..support import toys
 from ..support.audio_files import Pipe, by_ffmpeg, by_soundfile, samples_of, silent_film
@@ -132,7 +132,7 @@ def test_a_gapless_mp3_keeps_its_timing(encoder, tmp_path, writer):
 
 
 def test_small_blocks_give_the_samples_of_one_read(monkeypatch):
-    monkeypatch.setattr(decoding, "BLOCK_FRAMES", 1000)
+    monkeypatch.setattr(libsndfile, "BLOCK_FRAMES", 1000)
     mp3 = by_soundfile(SPEECH_44K, 44100, "MP3")
     np.testing.assert_allclose(
         samples_of(mp3), librosa.load(io.BytesIO(mp3), sr=16000)[0], atol=1e-6

@@ -27,3 +27,4 @@ INLINE float gelu_tanh(float x) {
 }
 
 INLINE float sigmoid(float x) { return 1 / (1 + raise_two(-LOG2_E * x)); }
+INLINE float silu(float x) { return x * sigmoid(x); }

@@ -1,0 +1,136 @@
+"""Decodes with soundfile, as librosa does."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import soundfile
+
+from ..aliases import Floats
+from .completeness import Findings
+from .headers import end_of_chunks, ends_inside_a_frame, read_at, states_length
+from .recording import BLOCK_FRAMES
+
+# libsndfile shortens a size that runs past the end of the file, and only logs that it did.
+_SHORTENED = re.compile(
+    r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M
+)
+_DAMAGE = re.compile(
+    r"lacks an end-of-stream bit|truncated file|reports a hole|Corrupted bitstream"
+)
+_UNKNOWN_FRAMES = 2**63 - 1
+_SLACK_BYTES = 1024
+# Decoders differ by a few frames in how much of an encoder's padding they drop.
+_PADDING_SECONDS = 0.15
+
+
+class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks around each block that it reads, which damages MP3, Opus and FLAC."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+class SoundDecoder:
+    def __init__(self, sound: soundfile.SoundFile, file: BinaryIO) -> None:
+        self._sound, self._file = sound, file
+        self._has_failed, self._unread = False, 0
+        self.rate: int = sound.samplerate
+        self.channels: int = sound.channels
+        self.seconds = self.promised_seconds = _claimed_seconds(sound, file)
+
+    def blocks(self) -> Iterator[Floats]:
+        try:
+            while len(block := self._sound.read(BLOCK_FRAMES, "float32", always_2d=True)):
+                yield block
+        except soundfile.LibsndfileError:
+            self._has_failed = True
+        self._unread = _unread_bytes(self._sound, self._file)
+
+    def least_remainder(self) -> int | None:
+        """If it may have stopped early: the frames that another decoder must find past its end."""
+        # It stops at damage, at its own guess of an MP3's length, or where files were joined.
+        if self._has_failed:
+            return 0
+        is_joinable = self._sound.format in ("MP3", "OGG")
+        return round(_PADDING_SECONDS * self.rate) if self._unread and is_joinable else None
+
+    def findings(self, frames: int) -> Findings:
+        is_short = frames < round((self.promised_seconds or 0) * self.rate)
+        may_be_short = self._has_failed and not self.promised_seconds
+        return Findings(
+            is_damaged=is_short or may_be_short or _shows_damage(self._sound, self._file),
+            unread_bytes=self._unread if self.least_remainder() is None else 0,
+        )
+
+
+def open_sound(file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
+    # By descriptor, so that the name's extension plays no part.
+    return _open(os.dup(file.fileno()), file, stack)
+
+
+def open_padded_mp3(file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
+    """libsndfile takes an MP3 with padding before its first frame only if it is called one."""
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "audio.mp3")
+    position = file.tell()
+    with path.open("wb") as copy:
+        file.seek(0)
+        shutil.copyfileobj(file, copy)
+    file.seek(position)
+    return _open(path, file, stack)
+
+
+def _open(opened: int | Path, file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
+    try:
+        sound = stack.enter_context(_SequentialFile(opened))
+    except soundfile.LibsndfileError:
+        return None
+    # It finds no samples in a WAV whose size fields were left at 0.
+    return SoundDecoder(sound, file) if sound.frames else None
+
+
+def _claimed_seconds(sound: soundfile.SoundFile, file: BinaryIO) -> float | None:
+    """The length that the header promises, if it promises one."""
+    frames = sound.frames
+    if frames == _UNKNOWN_FRAMES or (sound.format == "MP3" and not states_length(file)):
+        return None
+    if sound.format == "NIST" and (
+        count := re.search(rb"sample_count -i (\d+)", read_at(file, 0, 1024))
+    ):
+        frames = int(count[1])
+    for claimed, present in (map(int, sizes) for sizes in _SHORTENED.findall(sound.extra_info)):
+        # Some writers count a padding byte, or the chunk's own header, that is not there.
+        if claimed > present + 8 and present and not _is_placeholder(claimed):
+            frames = max(frames, sound.frames * claimed / present)
+    return float(frames / sound.samplerate)
+
+
+def _shows_damage(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
+    if sound.format == "MP3":
+        return not states_length(file) and ends_inside_a_frame(file)
+    return bool(_DAMAGE.search(sound.extra_info))
+
+
+def _unread_bytes(sound: soundfile.SoundFile, file: BinaryIO) -> int:
+    """What is left once libsndfile has stopped, where that may be audio and not tags."""
+    size = os.fstat(file.fileno()).st_size
+    if sound.format in ("MP3", "OGG"):
+        # If it read a copy, there is no telling where it stopped.
+        unread = size - file.tell() if isinstance(sound.name, int) else size
+    elif read_at(file, 0, 4) == b"RIFF":
+        unread = size - end_of_chunks(file, size)
+    else:
+        return 0
+    return unread if unread > _SLACK_BYTES else 0
+
+
+def _is_placeholder(size: int) -> bool:
+    """A program writing to a pipe puts a size near the largest that the field holds."""
+    return any(abs(size - limit) <= 1 << 16 for limit in (0x7F000000, 2**31, 2**32, 2**63, 2**64))
