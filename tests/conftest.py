@@ -57,10 +57,13 @@ def tuned_kernels():
 @pytest.fixture(scope="session")
 def recordings():
     """Public recordings, which are not part of the project."""
-    folder = Path(os.environ.get("AURICLE_TEST_AUDIO", "-"))
-    if not folder.is_dir():
-        pytest.skip("AURICLE_TEST_AUDIO names no folder of recordings")
-    return folder
+    named = os.environ.get("AURICLE_TEST_AUDIO")
+    if named == "none":
+        pytest.skip("AURICLE_TEST_AUDIO=none")
+    if not named:
+        unavailable("AURICLE_TEST_AUDIO names no folder of recordings")
+    assert Path(named).is_dir(), f"AURICLE_TEST_AUDIO: {named} is no folder"
+    return Path(named)
 
 
 @pytest.fixture

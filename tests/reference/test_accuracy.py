@@ -1,4 +1,4 @@
-"""The accuracy budget: from the audio file to the features, at every layer, on real speech."""
+"""The accuracy budget: from the audio file to the features, at every layer."""
 
 import os
 
@@ -20,10 +20,24 @@ WHISPER_BUDGETS = {"exact": (1e-4, 1e-4), "fast": (1.5e-3, 5e-3)}
 WAV2VEC2_BUDGETS = {"exact": (3e-4, 3e-4), "fast": (3e-3, 1e-2)}
 
 
-@pytest.mark.parametrize("model", os.environ.get("AURICLE_TEST_MODELS", MODELS).split())
-def test_budget(oracle, model, tmp_path):
-    folder = os.path.join(os.environ.get("AURICLE_TEST_AUDIO", "-"), "speech")
-    files = [e.path for e in os.scandir(folder)] if os.path.isdir(folder) else [toys.SAMPLE]
+every_model = pytest.mark.parametrize(
+    "model", os.environ.get("AURICLE_TEST_MODELS", MODELS).split()
+)
+
+
+@every_model
+def test_budget_on_real_speech(oracle, model, recordings, tmp_path):
+    files = sorted((recordings / "speech").iterdir())
+    assert len(files) >= 10
+    check_budget(oracle, model, files, tmp_path)
+
+
+@every_model
+def test_budget_on_synthetic_speech(oracle, model, tmp_path):
+    check_budget(oracle, model, [toys.SAMPLE], tmp_path)
+
+
+def check_budget(oracle, model, files, tmp_path):
     budgets = WHISPER_BUDGETS if "whisper" in model else WAV2VEC2_BUDGETS
     encoders = {precision: auricle.load(model, precision=precision) for precision in budgets}
     errors = {precision: [] for precision in budgets}
