@@ -26,7 +26,7 @@ test-reference: $(VENV)/.test-tools pytorch
 	AURICLE_TEST_PEERS=$(abspath $(PEERS))/bin/python $(BIN)/pytest -m reference -s $(ARGS)
 
 test-toolchain: $(VENV)/.test-tools
-	$(BIN)/pip install "nvidia-cuda-nvrtc>=13"
+	$(BIN)/pip install "nvidia-cuda-nvrtc>=13" "nvidia-cuda-runtime>=13"
 	$(BIN)/pytest -n 2 -m toolchain $(ARGS)
 
 test-ray: $(VENV)/.test-tools

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import platform
+import re
 import shutil
 import struct
 import subprocess
@@ -18,10 +19,13 @@ CHIPS = {"hopper": Chip("hopper", 2, 227 << 10), "ampere": Chip("ampere", 3, 99 
 
 _NATIVE = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 _FLAGS = ["-std=c++17", "-O1", "-ftree-vectorize", _NATIVE, "-fno-strict-aliasing"]
-_ENTRY = """
-extern "C" __attribute__((visibility("default"))) void emulate(const void *arguments, int blocks) {{
-    launch(auricle_{}, arguments, blocks);
-}}
+_EXPORTS = """
+#pragma GCC visibility push(default)
+extern "C" {
+void emulate(const void *arguments, int blocks) { launch(ENTRY, arguments, blocks); }
+char entry[] = "ENTRY";
+int sizes[] = {THREADS, size_of_argument(ENTRY)};
+}
 """
 # A kernel's library holds its fibres.
 _lock = threading.Lock()
@@ -72,10 +76,18 @@ def _folder():
 
 @cache
 def _library(kernel):
-    source = kernel.source("isa_emulated.h") + _ENTRY.format(kernel.name)
-    path = _folder() / f"{hash(kernel)}.so"
+    return ctypes.CDLL(machine_code(kernel.source("isa_emulated.h")).decode())
+
+
+@cache
+def machine_code(source, architecture=None):
+    """The path of a library that runs this kernel."""
+    source = re.sub(r"isa_\w+\.cuh", "isa_emulated.h", source)
+    name = re.search(r'"(\w+)\.cu"', source)[1]
+    source += _EXPORTS.replace("ENTRY", f"auricle_{name}")
+    path = _folder() / f"{hash((source, architecture))}.so"
     includes = [f"-I{folder}" for folder in (SOURCES, Path(__file__).parent)]
     command = ["g++", *_FLAGS, *includes, "-shared", "-fPIC", "-fvisibility=hidden", "-xc++", "-"]
     done = subprocess.run([*command, "-o", path], input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return ctypes.CDLL(str(path))
+    return bytes(path)

@@ -186,3 +186,7 @@ template <class Arguments> void launch(void (*kernel)(Arguments), const void *by
         run_block([&] { kernel(arguments); });
     }
 }
+
+template <class Arguments> constexpr int size_of_argument(void (*)(Arguments)) {
+    return sizeof(Arguments);
+}
