@@ -14,6 +14,9 @@ def test_the_linear_probe_tells_two_pitches_apart(toy, tmp_path):
         soundfile.write(tmp_path / f"{seed}.wav", toys.sound(0.5, seed=seed), 16000)
         lines.append(f"{seed}.wav,{seed > 50},{seed % 4}")
     (tmp_path / "labels.csv").write_text("\n".join(lines))
-    command = [EXAMPLES / "linear_probe.py", tmp_path / "labels.csv", "--group", "take"]
-    printed = subprocess.check_output([sys.executable, *command, "--model", toy.path], text=True)
-    assert printed.splitlines()[1:] == [f"layer {layer}: 100.0%" for layer in range(3)]
+    command = [sys.executable, EXAMPLES / "linear_probe.py", tmp_path / "labels.csv"]
+    # A take that is held out was never seen, so no probe can name it.
+    for label, score in {"label": "100.0%", "take": "0.0%"}.items():
+        flags = ["--label", label, "--group", "take", "--model", toy.path]
+        printed = subprocess.check_output([*command, *flags], text=True)
+        assert printed.splitlines()[1:] == [f"layer {layer}: {score}" for layer in range(3)]

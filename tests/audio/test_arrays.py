@@ -110,21 +110,23 @@ def test_a_clip_owes_nothing_to_its_neighbours_or_predecessors(encoder, padding,
     np.testing.assert_array_equal(alone[0], alone[-1])
 
 
+# Mixing down and resampling each copy a block, which would hide a buffer that is kept.
+@pytest.mark.parametrize(("rate", "channels"), [(22050, 2), (16000, 1)])
 @given(
     cuts=st.lists(st.integers(3, 100_000), max_size=8),
     options=st.sampled_from([{}, {"overlap": 0.5, "layers": "all"}, {"pool": 7, "start": 0.3}]),
 )
-def test_live_blocks_join_to_what_encode_gives(encoder, cuts, options):
-    stereo = np.stack([toys.sound(4.5, 22050), toys.sound(4.5, 22050, seed=1)], 1)
-    expected = encoder.encode(stereo, sample_rate=22050, **options)
+def test_live_blocks_join_to_what_encode_gives(encoder, rate, channels, cuts, options):
+    sound = np.stack([toys.sound(4.5, rate, seed) for seed in range(channels)], 1).squeeze()
+    expected = encoder.encode(sound, sample_rate=rate, **options)
 
     def reusing_a_buffer():
-        for block in np.split(stereo, sorted(cuts)):
+        for block in np.split(sound, sorted(cuts)):
             yield (buffer := block.copy())
             buffer[:] = 0
 
-    for source in (reusing_a_buffer(), by_soundfile(stereo, 22050, subtype="FLOAT")):
-        pieces = list(encoder.stream(source, sample_rate=22050, **options))
+    for source in (reusing_a_buffer(), by_soundfile(sound, rate, subtype="FLOAT")):
+        pieces = list(encoder.stream(source, sample_rate=rate, **options))
         np.testing.assert_array_equal(np.concatenate(pieces, axis=-2), expected)
 
 

@@ -5,8 +5,8 @@ import socket
 import struct
 import subprocess
 import sys
-import warnings
 
+import av
 import librosa
 import numpy as np
 import pytest
@@ -62,7 +62,9 @@ def test_public_recordings(recordings, tmp_path):
         try:
             theirs, _ = librosa.load(soundfile.SoundFile(file), sr=16000)
         except soundfile.LibsndfileError:
-            assert len(ours) > 100, file.name
+            with av.open(str(file)) as container:
+                seconds = sum(f.samples / f.sample_rate for f in container.decode(audio=0))
+            assert len(ours) == pytest.approx(16000 * seconds, abs=2), file.name
         else:
             np.testing.assert_allclose(ours, theirs, atol=1e-6, err_msg=file.name)
 
@@ -86,6 +88,7 @@ def test_containers(tmp_path, name):
     for other in others:
         np.testing.assert_array_equal(other, ours)
     assert 0 <= len(ours) - len(SPEECH) < 1000
+    assert np.linalg.norm(ours) == pytest.approx(np.linalg.norm(SPEECH), rel=0.07)
     # Some of these formats cannot say how much silence the encoder put first.
     assert min(error(ours[lag : lag + 50000], SPEECH[:50000]) for lag in range(400)) < 0.3
 
@@ -154,15 +157,11 @@ def test_files_joined_end_to_end_are_read_in_full(format, subtype):
 
 
 def assert_not_silently_short(data):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            seconds = len(samples_of(data[: len(data) // 2 + 7])) / 16000
-        except AudioError as refusal:
-            assert "cut off" in str(refusal) or "damaged" in str(refusal)
-        else:
-            (warning,) = caught
-            assert f"cut off or damaged; read {seconds:.2f} s" in str(warning.message)
+    with pytest.warns(AuricleWarning) as caught:
+        count = len(samples_of(data[: len(data) // 2 + 7]))
+    (warning,) = caught
+    assert f"cut off or damaged; read {count / 16000:.2f} s" in str(warning.message)
+    assert 0.3 < count / len(SPEECH) < 0.55
 
 
 @pytest.mark.parametrize(("format", "subtype"), SOUNDFILE_FORMATS)
@@ -173,7 +172,13 @@ def test_a_file_cut_off_midway(format, subtype):
 @pytest.mark.parametrize("name", FFMPEG_FORMATS)
 def test_a_container_cut_off_midway(tmp_path, name):
     format, codec, options = FFMPEG_FORMATS[name]
-    assert_not_silently_short(by_ffmpeg(tmp_path / "a", SPEECH, 16000, format, codec, **options))
+    data = by_ffmpeg(tmp_path / "a", SPEECH, 16000, format, codec, **options)
+    # Its index comes last, and nothing can be read without it.
+    if name == "m4a":
+        with pytest.raises(AudioError, match="cut off or damaged"):
+            samples_of(data[: len(data) // 2])
+    else:
+        assert_not_silently_short(data)
 
 
 @given(
@@ -195,7 +200,9 @@ def test_a_hole_in_the_middle(tmp_path, format, share):
         data = by_soundfile(SPEECH, 16000, "OGG", format)
     at = int(len(data) * share)
     with pytest.warns(AuricleWarning, match="damaged"):
-        samples_of(data[:at] + bytes(600) + data[at + 600 :])
+        ours = samples_of(data[:at] + bytes(600) + data[at + 600 :])
+    # WebM resumes at its next cluster, up to 5 s on, and Ogg at its next page.
+    assert len(SPEECH) - len(ours) < 16000 * (5.5 if format == "webm" else 2.5)
 
 
 def test_channels():

@@ -45,7 +45,7 @@ def auricle_process(*arguments, environment=(), **options):
 def test_embed_writes_what_encode_returns(cli, folder, toy, encoder, flags, options):
     model = ["-m", toy.path, "--precision", "exact", "--device", "cpu", "--threads", 2]
     assert cli("embed", "a.wav", "-o", "a.npy", *model, *flags.split())[:2] == (0, "")
-    np.testing.assert_array_equal(np.load("a.npy"), encoder.encode("a.wav", **options))
+    np.testing.assert_array_equal(np.load("a.npy"), encoder.encode("a.wav", **options), strict=True)
     assert sorted(os.listdir()) == ["a.npy", "a.wav"]
 
 
@@ -111,7 +111,8 @@ def test_no_network(folder):
 
 
 def test_control_characters_in_names_are_shown_not_sent(cli, folder, toy):
-    assert "\\x1b[2J" in cli("embed", "\x1b[2J.wav", "-o", "a.npy", "-m", toy.path)[2]
+    said = cli("embed", "\x1b[2J\a.wav", "-o", "a.npy", "-m", toy.path)[2]
+    assert "\\x1b[2J\\x07.wav" in said and said.rstrip("\n").isprintable()
 
 
 def test_convert_info_and_devices(cli, folder, toy):

@@ -97,6 +97,20 @@ def test_safetensors_and_half_precision(embed, encoder):
     )
 
 
+def columns_of(table):
+    """As other programs see them. `read_table` flattens and widens the vectors."""
+    if table.suffix == ".npz":
+        return np.load(table)
+    if table.suffix == ".jsonl":
+        rows = [json.loads(line) for line in table.read_text().splitlines()]
+        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    from pyarrow import parquet
+
+    columns = parquet.read_table(table)
+    features = np.stack([np.stack(row) for row in columns["features"].to_numpy()])
+    return {"duration": columns["duration"].to_numpy(), "features": features}
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("format", ["parquet", "npz", "jsonl"])
 def test_tables_resume(embed, encoder, format, dtype):
@@ -112,8 +126,11 @@ def test_tables_resume(embed, encoder, format, dtype):
     assert (ids, paths) == (IDS, [os.path.abspath(f"in/{name}") for name in NAMES])
     expected = [encoder.encode(path, **options).astype(dtype).ravel() for path in paths]
     np.testing.assert_array_equal(vectors, expected)
-    if format == "npz":
-        np.testing.assert_allclose(np.load(table)["duration"], [1, 1.3, 2.3, 3.3])
+
+    columns = columns_of(table)
+    np.testing.assert_allclose(columns["duration"], [1, 1.3, 2.3, 3.3])
+    assert columns["features"].shape == (4, 2, 32)
+    assert format == "jsonl" or columns["features"].dtype == dtype
 
 
 def test_only_what_changed_or_went_missing_is_redone(embed, encoder):
@@ -288,32 +305,37 @@ def test_shards_add_up_to_the_whole(embed, first, output):
         [d for n, d in sorted(results_in(f).items()) if "auricle" not in n]
         for f in ("whole", "parts")
     )
-    assert whole == parts
+    assert whole == parts and len(whole) == (5 if output == "out" else 2)
 
 
 def test_two_runs_cannot_share_a_folder_unawares(embed):
+    refused_after = []
+
     def second_run(report):
         with pytest.raises(CorpusError, match="another run"):
             embed()
+        refused_after.append(report.embedded)
 
     assert embed(progress=second_run).embedded == 4
+    assert refused_after == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("arguments", "message"),
     [
-        "in",
-        "in -o t.parquet",
-        "in -o one.npy",
-        "in -o -",
-        "in/*.wav -o one.npy",
-        "in -o out --shard 4/3",
-        "in/a.wav -o a.csv",
-        "- -o out",
+        ("in", "say where the features go"),
+        ("in -o t.parquet", "a table needs one vector a file"),
+        ("in -o one.npy", "one.npy: features go to a folder"),
+        ("in -o -", "- takes one input"),
+        ("in/*.wav -o one.npy", "a glob's files go to a folder"),
+        ("in -o out --shard 4/3", "there is no shard 4 of 3"),
+        ("in/a.wav -o a.csv", "a.csv: features go to a folder"),
+        ("- -o out", "- takes one input"),
     ],
 )
-def test_bad_usage(embed, cli, toy, arguments):
-    assert cli("embed", *arguments.split(), "-m", toy.path)[0] == 2
+def test_bad_usage(embed, cli, toy, arguments, message):
+    status, _, said = cli("embed", *arguments.split(), "-m", toy.path)
+    assert status == 2 and message in said
     assert os.listdir() == ["in"]
 
 
@@ -377,5 +399,7 @@ def test_plots(embed, cli, toy):
         for text in ("$\\frac$", "_under", "&lt;b&gt;", "(none)")
     )
     assert "no column 'age'" in cli("plot", "t.npz", "--manifest", "in/m.csv", "--color", "age")[2]
-    assert cli("plot", "in/x/c.mp3", "-m", toy.path, "--layers", "0,2")[0] == 0
+    assert cli("plot", "in/x/c.mp3", "-m", toy.path, "--layers", "0,2", "-o", "c.svg")[0] == 0
+    assert re.findall(r"layer (\d):", Path("c.svg").read_text()) == ["0", "2"]
+    assert cli("plot", "in/x/c.mp3", "-m", toy.path)[0] == 0
     assert Path("c.png").read_bytes().startswith(b"\x89PNG")

@@ -122,6 +122,8 @@ def test_the_plan_cache_is_bounded_in_bytes(monkeypatch):
         result = function(np.ones((rows, 64)))
         np.testing.assert_allclose(result[-1], result[0], rtol=1e-6)
         assert function._session.plan_bytes <= 3 << 20
+    # Each plan's input and output alone take half a MiB.
+    assert 1 < len(function._session._plans) <= 6
 
 
 def test_weights_are_copied_by_compile():
@@ -134,17 +136,20 @@ def test_weights_are_copied_by_compile():
 def test_close_and_the_finaliser_both_free():
     with compiled(nn.Linear(2, 2)) as function:
         function(np.ones(2))
-    assert not function._session._plans
+        held = function._session._plans, function._session._weights._allocations
+        assert all(held)
+    assert not any(held)
     with pytest.raises(ValueError, match="closed"):
         function(np.ones(2))
 
     function = compiled(nn.Linear(2, 2))
     function(np.ones(2))
-    free, alive = function._session._free, weakref.ref(function._session)
+    held = function._session._plans, function._session._weights._allocations
+    alive = weakref.ref(function._session)
     function._session.submit(int).result()  # the worker has let go of the last call
     del function
     gc.collect()
-    assert alive() is None and not free.alive
+    assert alive() is None and not any(held)
 
 
 @pytest.mark.parametrize("precision", ["fast", "exact"])
@@ -201,8 +206,10 @@ def test_an_instruction_set_can_be_forced(monkeypatch, tuned_kernels):
     for isa in library.runnable_instruction_sets():
         monkeypatch.setenv("AURICLE_KERNELS", isa.name)
         assert auricle.devices()[0].lowering == f"tuned ({isa.name})"
+        assert library.load_kernels("exact").name == f"lib{isa.name}_f32"
     monkeypatch.setenv("AURICLE_KERNELS", "stock")
     assert auricle.devices()[0].lowering.startswith("stock")
+    assert not compiled(nn.Gelu())._session.lowerer.is_tuned
     monkeypatch.setenv("AURICLE_KERNELS", "altivec")
     with pytest.raises(auricle.DeviceError, match="altivec cannot run here"):
         auricle.devices()

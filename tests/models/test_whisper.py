@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import auricle
+from auricle.encoding.encoder import runner_of
 from auricle.modules import compile
 from auricle.weights_tools.cache import open_model
 from auricle.weights_tools.sources.source import Source
@@ -106,6 +107,7 @@ def test_bits_do_not_depend_on_threads_neighbours_or_layers(toy, precision, tune
                 with auricle.load(
                     toy.path, device="cpu", precision=precision, threads=threads
                 ) as e:
+                    assert runner_of(e).threads == threads
                     for layer in range(3):
                         together = e.encode_many(clips, layers=layer, **options)
                         for one, other in zip(alone, together, strict=True):
@@ -116,5 +118,8 @@ def test_bits_do_not_depend_on_threads_neighbours_or_layers(toy, precision, tune
 
 @pytest.mark.parametrize("shape", [(80, 10), (1, 81, 10), (1, 80, 201), (1, 80, 0), (0, 80, 10)])
 def test_a_wrong_mel_shape_gives_the_figures(encoder, shape):
-    with pytest.raises(ValueError, match=r"expected \(batch, 80, t\) with t from 1 to 200"):
+    with pytest.raises(
+        ValueError, match=r"expected \(batch, 80, t\) with t from 1 to 200"
+    ) as raised:
         encoder.encode_mel(np.zeros(shape))
+    assert str(shape) in str(raised.value)

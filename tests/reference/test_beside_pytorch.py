@@ -13,7 +13,10 @@ SCRIPT = """
 import importlib, site, sys
 site.addsitedir(sys.argv[1])
 for name in sys.argv[3:]:
+    library = "torch" if name == "torch" else "ggml"
+    assert library not in sys.modules
     importlib.import_module(name)
+    assert library in sys.modules
 import auricle, datasets, numpy, torch
 
 encoder = auricle.load(sys.argv[2], device="cpu", threads=2)
@@ -33,7 +36,9 @@ numpy.testing.assert_array_equal(list(mapped["vector"]), expected)
 """
 
 
-@pytest.mark.parametrize("order", ["torch auricle.encoder", "auricle.encoder torch"])
+@pytest.mark.parametrize(
+    "order", ["torch auricle.encoding.encoder", "auricle.encoding.encoder torch"]
+)
 def test_either_import_order(peers_python, toy, order):
     command = [peers_python, "-c", SCRIPT, sysconfig.get_path("purelib"), toy.path, *order.split()]
     subprocess.run(command, cwd=toys.DATA.parents[1], check=True, timeout=300)

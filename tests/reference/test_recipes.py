@@ -37,7 +37,11 @@ def tiny():
     return auricle.load("openai/whisper-tiny", device="cpu", precision="exact")
 
 
-@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_has_lengths():
+    assert RECIPES.keys() == LENGTHS.keys()
+
+
+@pytest.mark.parametrize("name", LENGTHS)
 def test_recipe(oracle, tiny, name, tmp_path):
     for length in LENGTHS[name]:
         audio = speech(length / 16000)

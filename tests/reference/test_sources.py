@@ -49,4 +49,5 @@ def test_source(oracle, tmp_path, writer, options):
     for precision, budget in (("exact", 1e-4), ("fast", 5e-3)):
         with auricle.load(source, precision=precision) as encoder:
             states = encoder.encode(toys.SAMPLE, layers="all")
-        assert max(map(error, states, np.load(tmp_path / "expected.npy"))) < budget
+        for ours, expected in zip(states, np.load(tmp_path / "expected.npy"), strict=True):
+            assert error(ours, expected) < budget

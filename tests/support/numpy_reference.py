@@ -5,8 +5,10 @@ from scipy.special import erf
 
 
 def error(ours, reference):
-    assert ours.shape == reference.shape
+    """Never NaN, which `min` and `max` would pass over."""
+    assert ours.shape == reference.shape and ours.size
     reference = np.asarray(reference, np.float64)
+    assert np.isfinite(ours).all() and np.isfinite(reference).all()
     return np.linalg.norm(ours - reference) / max(np.linalg.norm(reference), 1e-300)
 
 

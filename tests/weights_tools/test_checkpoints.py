@@ -23,7 +23,7 @@ from ..cli.test_cli import auricle_process
 from ..support import checkpoint_files as write
 from ..support import toys
 from ..support.numpy_reference import error
-from .test_convert import CLIP, features
+from .test_convert import CLIP, features, stored_types
 
 
 def assert_holds(source, toy, tensors=None):
@@ -221,6 +221,8 @@ def test_a_row_that_does_not_fit_falls_back_and_says_so(tmp_path):
     with pytest.warns(AuricleWarning) as caught:
         auricle.convert(folder, tmp_path / "a.gguf", dtype="q4_k")
     assert [str(warning.message).split()[-1] for warning in caught] == ["q5_0", "f16"]
+    types = stored_types(tmp_path / "a.gguf")
+    assert [types[f"blocks.0.mlp.{name}.weight"] for name in ("up", "down")] == ["Q5_0", "F16"]
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("f16", 7e4), ("q4_0", 1e6), ("q8_0", 1e30)])

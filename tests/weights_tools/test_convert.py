@@ -105,8 +105,10 @@ def test_a_checkpoint_is_converted_once_and_again_when_it_changes(tmp_path, cach
 def test_a_damaged_cache_entry_is_made_again(toy, cache):
     expected = features(toy.path)
     (entry,) = cache.glob("*.gguf")
-    entry.write_bytes(entry.read_bytes()[:5000])
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:5000])
     np.testing.assert_array_equal(features(toy.path), expected)
+    assert entry.read_bytes() == whole
 
 
 def test_processes_can_fill_the_cache_at_once(toy, cache):
@@ -131,7 +133,10 @@ def test_a_file_overwritten_while_in_use_is_an_error_not_a_crash(toy, tmp_path):
             encoder.encode(CLIP, sample_rate=16000)
 
 
-def test_conversion_spares_its_source(toy):
-    for name in ("model.safetensors", "config.json"):
+def test_conversion_spares_its_source(tmp_path):
+    folder = toys.whisper().save(tmp_path)
+    for file in (folder / "model.safetensors", folder / "config.json"):
+        before = file.read_bytes()
         with pytest.raises(ModelError, match="part of the source"):
-            auricle.convert(toy.path, toy.path / name)
+            auricle.convert(folder, file)
+        assert file.read_bytes() == before
