@@ -8,24 +8,28 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+# For each former module, the module that has its names now.
 _MOVED = {
-    "corpus.batches": {"BatchEncoder": "corpus.batch_encoder.BatchEncoder"},
-    "encoder": {"Encoder": "encoding.encoder.Encoder", "load": "encoding.encoder.load"},
-    "engine.backend": {"Settings": "engine.devices.execution.Execution"},
-    "engine.module": {name: f"engine.graph.module.{name}" for name in ("Module", "Parameter")},
-    "engine.node": {"Node": "engine.graph.node.Node"},
-    "weights_tools.source": {"Source": "weights_tools.sources.source.Source"},
+    "corpus.batches": "corpus.batch_encoder",
+    "encoder": "encoding.encoder",
+    "engine.backend": "engine.devices.execution",
+    "weights_tools.source": "weights_tools.sources.source",
+    **{
+        f"engine.{name}": f"engine.graph.{name}"
+        for name in ("module", "node", "ops", "packing", "rotary", "tensor")
+    },
 }
+_RENAMED = {"Settings": "Execution"}
 
 
 def install() -> None:
-    for name, places in _MOVED.items():
-        module = sys.modules[f"auricle.{name}"] = ModuleType(f"auricle.{name}")
-        vars(module)["__getattr__"] = partial(_find, places)
+    for former, home in _MOVED.items():
+        module = sys.modules[f"auricle.{former}"] = ModuleType(f"auricle.{former}")
+        vars(module)["__getattr__"] = partial(find, home)
 
 
-def _find(places: dict[str, str], name: str) -> Any:
-    if name not in places:
+def find(home: str, name: str) -> Any:
+    # Tools that go through every module ask for these, and should import nothing by it.
+    if name.startswith("__"):
         raise AttributeError(name)
-    home, _, new_name = places[name].rpartition(".")
-    return getattr(import_module(f"auricle.{home}"), new_name)
+    return getattr(import_module(f"auricle.{home}"), _RENAMED.get(name, name))

@@ -19,7 +19,7 @@ def throughput(folder, model, files=24, rounds=3):
     import soxr
 
     import auricle
-    from auricle.encoding.encoder import file_of, runner_of
+    from auricle.encoding.encoder import model_file_of, runner_of
     from auricle.encoding.options import checked_options
     from auricle.encoding.pipeline import Input, clips_of, selection_for
     from auricle.tools.workloads import speech
@@ -31,7 +31,7 @@ def throughput(folder, model, files=24, rounds=3):
 
     # The encoder alone: the same clip, with its log-mel ready and nothing written.
     encoder = auricle.load(model)
-    file, runner = file_of(encoder), runner_of(encoder)
+    file, runner = model_file_of(encoder), runner_of(encoder)
     options = checked_options(file, {})
     selection, clips = (
         selection_for(file.model, options),

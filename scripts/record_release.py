@@ -11,6 +11,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import auricle
@@ -40,6 +41,12 @@ with tempfile.TemporaryDirectory() as temporary:
         "encoder": auricle.load(model, device="cpu", precision="exact", threads=1),
         "batch encoder": auricle.BatchEncoder(model, device="cpu", pool="mean"),
         "module": nn.TransformerLayer(8, 2, 16, attention=nn.Attention(8, 2, rotary=nn.Rotary())),
+        "functions": [
+            getattr(import_module(p), n)
+            for p in interface.PACKAGES
+            for n in import_module(p).__all__
+        ],
+        "tensor": stored.computed_from(nn.Parameter(2, 2, 2)),
         "device": type(auricle.devices()[0])("cpu", "a CPU", 1, 2, "stock"),
         "quantized": nn.quantize([0, 1], group_size=2),
         "report": auricle.embed(audio, root / "job", model=model, end=1),

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from ..aliases import PRECISIONS
-from ..encoding.options import OPTIONS, Option
+from ..encoding.options import OPTIONS, Option, Text
 from .printing import printable
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -36,24 +36,22 @@ def usage_errors() -> Iterator[None]:
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
+    def __init__(self, text: Text) -> None:
+        self.name, self._description, self._parse = text
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._parse(value) if isinstance(value, str) else value
         except ValueError:
-            self.fail(f"expected {self.name}, got {value!r}", param, ctx)
+            self.fail(f"expected {self._description}, got {value!r}", param, ctx)
 
 
 def _flag_for(name: str, option: Option) -> Callable[[Any], Any]:
     word = name.replace("_", "-")
-    if not option.parse:
+    if not option.text:
         return click.option(f"--{word}/--no-{word}", default=option.default, help=option.help)
-    parsed = _Parsed(option.metavar or name, option.parse)
-    return click.option(
-        f"--{word}", type=parsed, default=option.default, metavar=option.metavar, help=option.help
-    )
+    value: dict[str, Any] = {"type": _Parsed(option.text), "metavar": option.text.metavar}
+    return click.option(f"--{word}", default=option.default, help=option.help, **value)
 
 
 revision_flag = click.option("--revision", help="A branch, tag or commit of a hub model.")

@@ -22,7 +22,7 @@ DTYPES = ("float32", "float16")
 SAFETENSORS_KEY = "features"
 
 
-def stored_as(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+def cast_to(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         stored = np.ascontiguousarray(values, np.dtype(dtype).newbyteorder("<"))
     if not np.isfinite(stored).all():
@@ -43,7 +43,7 @@ def write_array(
     The header holds the number of frames, and each layer's frames lie together, so an input of
     several windows waits in unnamed files in `spool`, one for each layer.
     """
-    stored = (stored_as(piece, dtype) for piece in pieces)
+    stored = (cast_to(piece, dtype) for piece in pieces)
     first, piece = next(stored), next(stored, None)
     if piece is None:
         _write_header(file, first.shape, format, first.dtype)

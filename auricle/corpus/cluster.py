@@ -26,8 +26,8 @@ from ..files import cause_of
 from ..weights_tools.cache import open_model
 from ..weights_tools.sources.source import Source
 from . import worker
+from .destination import Destination
 from .items import Item
-from .output import Output
 from .worker import Outcome
 
 _ITEMS_PER_TASK = 32
@@ -54,7 +54,7 @@ class Assignment:
     digest: str
     execution: Execution
     options: EncodeOptions
-    output: Output
+    destination: Destination
 
 
 def check_installed() -> None:
@@ -99,21 +99,21 @@ class _Actor:
         except AuricleError as error:
             result = str(error)
         except OSError as error:
-            result = f"{self._assignment.output.path}: cannot be written: {cause_of(error)}"
+            result = f"{self._assignment.destination.path}: cannot be written: {cause_of(error)}"
         return {"result": json.dumps(result)}
 
     def _embed(self, items: Sequence[Item]) -> Iterator[Outcome]:
         job = self._assignment
-        if not job.output.record.exists():
+        if not job.destination.record.exists():
             raise CorpusError(
-                f"{job.output.path}: a node does not see it; use a shared file system"
+                f"{job.destination.path}: a node does not see it; use a shared file system"
             )
         if self._encoder is None:
             file = open_model(job.source)
             if file.digest(selection_for(file.model, job.options).names) != job.digest:
                 raise CorpusError(f"{job.source.name}: a node has other weights; pin a --revision")
             self._encoder = Encoder(job.source, job.execution, file)
-        return worker.embed_items(self._encoder, job.options, job.output, items)
+        return worker.embed_items(self._encoder, job.options, job.destination, items)
 
 
 @contextmanager

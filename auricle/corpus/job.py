@@ -23,10 +23,10 @@ from ..errors import AuricleWarning, CorpusError
 from ..files import cause_of
 from ..weights_tools.cache import open_model
 from ..weights_tools.sources.source import Source
+from .destination import Destination
 from .discovery import discover
 from .items import Item, Naming
 from .journal import input_stamp, read_journals
-from .output import Output
 from .tables import TableRow, write_table
 from .worker import Outcome, embed_items
 
@@ -87,7 +87,9 @@ def embed(
     """
     source, execution = Source.parse(model, revision), Execution(device, precision, threads)
     index, shards = _checked_shard(shard)
-    target = Output.checked(output, format, dtype, f"-{index}-of-{shards}" if shards > 1 else "")
+    target = Destination.checked(
+        output, format, dtype, f"-{index}-of-{shards}" if shards > 1 else ""
+    )
     if target.is_table and not isinstance(options.get("pool"), str):
         raise ValueError(
             f"{output}: a table needs one vector a file: pool by mean, max, last or stats"
@@ -156,7 +158,7 @@ def _checked_shard(shard: tuple[int, int] | None) -> tuple[int, int]:
     return index % shards, shards
 
 
-def _unfinished(target: Output, items: Sequence[Item]) -> list[Item]:
+def _unfinished(target: Destination, items: Sequence[Item]) -> list[Item]:
     done = read_journals(target.state)
     pending = [
         item for item in items if not target.holds(item, input_stamp(item), done.get(item.id))
@@ -168,7 +170,7 @@ def _unfinished(target: Output, items: Sequence[Item]) -> list[Item]:
 def _follow(
     outcomes: Iterable[Outcome],
     report: Report,
-    target: Output,
+    target: Destination,
     progress: Callable[[Report], None] | None,
 ) -> None:
     started = time.monotonic()
@@ -195,7 +197,7 @@ def _follow(
             report.failures_file = target.failures
 
 
-def _assemble_table(target: Output, items: Sequence[Item]) -> int:
+def _assemble_table(target: Destination, items: Sequence[Item]) -> int:
     """Writes the table once every input is done or has failed. Returns how many are not."""
     with target.shared_lock():
         records = read_journals(target.state)
@@ -235,11 +237,11 @@ def _warn(message: str) -> None:
     warnings.warn(message, AuricleWarning, stacklevel=2)
 
 
-def _table_stamp(target: Output, contents: str) -> str:
+def _table_stamp(target: Destination, contents: str) -> str:
     return f"{contents} {input_stamp(Item('', str(target.path)))!a}"
 
 
-def _failed_ids(target: Output) -> set[str]:
+def _failed_ids(target: Destination) -> set[str]:
     lines = (line for file in target.all_failures() for line in file.read_bytes().splitlines())
     records: Iterator[Mapping[str, str]] = map(json.loads, filter(bytes.strip, lines))
     return {record["id"] for record in records}

@@ -15,10 +15,10 @@ from ..encoding.options import EncodeOptions
 from ..encoding.pipeline import Input
 from ..errors import AuricleError, CorpusError, DeviceError, ModelError
 from ..files import cause_of
-from .array_files import stored_as, write_array
+from .array_files import cast_to, write_array
+from .destination import Destination
 from .items import Item
 from .journal import Journal, input_stamp
-from .output import Output
 
 # With these, the next file would fail in the same way.
 _DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
 
 def embed_items(
-    encoder: Encoder, options: EncodeOptions, output: Output, items: Iterable[Item]
+    encoder: Encoder, options: EncodeOptions, destination: Destination, items: Iterable[Item]
 ) -> Iterator[Outcome]:
     """The model computes one batch while this thread writes the last and decodes the next."""
     started: deque[tuple[Item, str, Input]] = deque()
@@ -44,15 +44,15 @@ def embed_items(
             started.append((item, input_stamp(item), given))
             yield given
 
-    with closing(Journal(output.state)) as journal:
+    with closing(Journal(destination.state)) as journal:
         for pieces in pieces_of_each(encoder, inputs(), options):
             item, stamp, given = started.popleft()
             try:
-                if output.is_table:
-                    vector = stored_as(next(pieces), output.dtype)
+                if destination.is_table:
+                    vector = cast_to(next(pieces), destination.dtype)
                     journal.add(item, stamp, given.seconds, 0, vector)
                 else:
-                    size = _write(output, item, pieces, journal)
+                    size = _write(destination, item, pieces, journal)
                     journal.add(item, stamp, given.seconds, size)
                 outcome = Outcome(item, given.seconds)
             except (DeviceError, ModelError):
@@ -67,12 +67,12 @@ def embed_items(
             yield outcome
 
 
-def _write(output: Output, item: Item, pieces: Iterator[Floats], journal: Journal) -> int:
-    path = Path(output.file_of(item.id))
-    if not output.is_inside(path.parent):
+def _write(destination: Destination, item: Item, pieces: Iterator[Floats], journal: Journal) -> int:
+    path = Path(destination.path_for(item.id))
+    if not destination.is_inside(path.parent):
         raise CorpusError(f"{item.path}: {path.parent} is a link out of the output folder")
-    with output.replacing(path) as file:
-        write_array(file, pieces, output.format, output.dtype, output.state)
+    with destination.replacing(path) as file:
+        write_array(file, pieces, destination.format, destination.dtype, destination.state)
         path.parent.mkdir(parents=True, exist_ok=True)
         # If a kill comes just after the rename, the next run must know that the file is its own.
         journal.add(item, "", 0.0, 0)

@@ -150,9 +150,9 @@ class Encoder:
         return f"<Encoder {self._source.name!r} on {self.device}, {self._execution.precision}>"
 
     def _run(
-        self, inputs: Iterable[Iterable[Clip]], options: EncodeOptions, is_live: bool = False
+        self, inputs: Iterable[Iterable[Clip]], options: EncodeOptions, reads_ahead: bool = True
     ) -> Iterator[Iterator[Floats]]:
-        run = run_one_by_one if is_live else run_in_batches
+        run = run_in_batches if reads_ahead else run_one_by_one
         for results in run(self._runner, selection_for(self._file.model, options), inputs):
             yield finished(results, options)
 
@@ -166,22 +166,24 @@ class Encoder:
 
 
 def pieces_of_each(
-    encoder: Encoder, inputs: Iterable[Input], options: Mapping[str, Any], is_live: bool = False
+    encoder: Encoder, inputs: Iterable[Input], options: Mapping[str, Any], reads_ahead: bool = True
 ) -> Iterator[Iterator[Floats]]:
     """For each input in order, its features in pieces. Use up each before asking for the next.
 
     The options are checked now, and the rest happens as the results are asked for.
     """
     checked = checked_options(encoder._file, options)
-    return encoder._run((clips_of(one, encoder._file, checked) for one in inputs), checked, is_live)
+    return encoder._run(
+        (clips_of(one, encoder._file, checked) for one in inputs), checked, reads_ahead
+    )
 
 
 def pieces_of(encoder: Encoder, given: Input, options: Mapping[str, Any]) -> Iterator[Floats]:
-    each = pieces_of_each(encoder, [given], options, given.is_live)
+    each = pieces_of_each(encoder, [given], options, reads_ahead=not given.is_live)
     return (piece for pieces in each for piece in pieces)
 
 
-def file_of(encoder: Encoder) -> ModelFile:
+def model_file_of(encoder: Encoder) -> ModelFile:
     return encoder._file
 
 

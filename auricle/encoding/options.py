@@ -31,28 +31,37 @@ class _Given(NamedTuple):
     earlier: Mapping[str, Any]
 
 
+class Text(NamedTuple):
+    """How a flag's value is written."""
+
+    metavar: str
+    description: str
+    parse: Callable[[str], Any]
+
+
 @dataclass(frozen=True)
 class Option:
     """`check` gives a value's one plain form, which must pass the check too.
 
-    `parse` reads a flag's text; an option without it is a switch. One without `help` has no flag,
-    and no place in a job's record.
+    One with `help` is also a flag, and without `text` that flag is a switch.
     """
 
     default: Any
     check: Callable[[_Given], Any]
-    help: str = ""
-    metavar: str | None = None
-    parse: Callable[[str], Any] | None = None
+    help: str | None = None
+    text: Text | None = None
+    is_recorded: bool = True  # among a job's settings
 
 
 def _layers(given: _Given) -> int | list[int]:
+    import numpy as np
+
     layers, last = given.value, given.file.model.config.layers
     if isinstance(layers, str):
         if layers != "all":
             raise ValueError(f"layers must be an integer, a list of them or 'all', got {layers!r}")
         return list(range(last + 1))
-    is_list = isinstance(layers, list | tuple | range) or getattr(layers, "ndim", 0) == 1
+    is_list = isinstance(layers, list | tuple | range) or np.ndim(layers) == 1
     indices = [_integer("layers", layer) for layer in (layers if is_list else [layers])]
     if not indices:
         raise ValueError("layers is empty")
@@ -136,11 +145,26 @@ def _parse_layers(text: str) -> Layers:
     return indices if "," in text else indices[0]
 
 
+_LAYERS = Text("K|K,K...|all", "integers such as 3 or 0,3,-1, or all", _parse_layers)
+_POOL = Text(
+    "|".join([*get_args(NamedPool), "N"]),
+    "a name or a number",
+    lambda text: int(text) if text.isdecimal() else text,
+)
+_PADDING = Text(
+    "SECONDS|none",
+    "a number of seconds, or none",
+    lambda text: text if text == "none" else float(text),
+)
+_SECONDS = Text("SECONDS", "a number of seconds", float)
+_INTEGER = Text("INTEGER", "an integer", int)
+
+
 class EncodeOptions(TypedDict, total=False):
     """See docs/api.md. They are checked in this order."""
 
     # Only a bare array needs it, so it is checked when one is opened.
-    sample_rate: Annotated[float | None, Option(None, lambda given: given.value)]
+    sample_rate: Annotated[float | None, Option(None, lambda given: given.value, is_recorded=False)]
     layers: Annotated[
         Layers,
         Option(
@@ -148,8 +172,7 @@ class EncodeOptions(TypedDict, total=False):
             _layers,
             "Hidden states: 0 is the first block's input, k is block k's output. "
             "A list (0,3,-1) or `all` adds a leading axis.  [default: -1]",
-            "K|K,K...|all",
-            _parse_layers,
+            _LAYERS,
         ),
     ]
     final_norm: Annotated[
@@ -166,8 +189,7 @@ class EncodeOptions(TypedDict, total=False):
             None,
             _pool,
             "Remove the frame axis, or average each N frames.",
-            "|".join([*get_args(NamedPool), "N"]),
-            lambda text: int(text) if text.isdecimal() else text,
+            _POOL,
         ),
     ]
     padding: Annotated[
@@ -177,8 +199,7 @@ class EncodeOptions(TypedDict, total=False):
             _padding,
             "Pad by this much, not to the model's context. Much faster on short clips, "
             "but the features differ.",
-            "SECONDS|none",
-            lambda text: text if text == "none" else float(text),
+            _PADDING,
         ),
     ]
     trim: Annotated[bool, Option(True, _switch, "Drop the padding's frames.  [default: trim]")]
@@ -188,27 +209,22 @@ class EncodeOptions(TypedDict, total=False):
             None,
             _window,
             "Cut long audio into windows this long.  [default: the model's context]",
-            "SECONDS",
-            float,
+            _SECONDS,
         ),
     ]
     overlap: Annotated[
         float,
         Option(
-            0.0,
-            _overlap,
-            "Left context that each later window re-reads.  [default: 0]",
-            "SECONDS",
-            float,
+            0.0, _overlap, "Left context that each later window re-reads.  [default: 0]", _SECONDS
         ),
     ]
     start: Annotated[
-        float | None, Option(None, _time, "Where the segment to embed starts.", "SECONDS", float)
+        float | None, Option(None, _time, "Where the segment to embed starts.", _SECONDS)
     ]
-    end: Annotated[float | None, Option(None, _end, "Where it ends.", "SECONDS", float)]
+    end: Annotated[float | None, Option(None, _end, "Where it ends.", _SECONDS)]
     channel: Annotated[
         int | None,
-        Option(None, _index, "One channel, from 0.  [default: the mean of all]", "INTEGER", int),
+        Option(None, _index, "One channel, from 0.  [default: the mean of all]", _INTEGER),
     ]
 
 
@@ -228,7 +244,7 @@ def checked_options(file: "ModelFile", given: Mapping[str, Any]) -> EncodeOption
 
 
 def recorded_options(file: "ModelFile", given: Mapping[str, Any]) -> dict[str, Any]:
-    return {n: value for n, value in checked_options(file, given).items() if OPTIONS[n].help}
+    return {n: value for n, value in checked_options(file, given).items() if OPTIONS[n].is_recorded}
 
 
 def checked_segment(

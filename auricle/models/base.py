@@ -6,8 +6,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from types import MappingProxyType
-from typing import Any, ClassVar, get_type_hints
+from types import MappingProxyType, NoneType
+from typing import Any, ClassVar, get_args, get_type_hints
 
 from numpy.typing import ArrayLike
 
@@ -44,9 +44,13 @@ class Config:
     def __post_init__(self) -> None:
         types = get_type_hints(type(self))
         for declared in fields(self):
-            is_valid, expected = _FIELD_CHECKS[types[declared.name]]
-            value = getattr(self, declared.name)
-            if value is not declared.default and not is_valid(value):
+            if (value := getattr(self, declared.name)) is declared.default:
+                continue
+            kind = types[declared.name]
+            # None can only be a default, since a file has no way to hold it.
+            kind = get_args(kind)[0] if NoneType in get_args(kind) else kind
+            is_valid, expected = _FIELD_CHECKS[kind]
+            if not is_valid(value):
                 raise ValueError(f"{declared.name} must be {expected}, got {value!r:.80}")
         if self.layers > MAX_LAYERS:
             raise ValueError(f"{self.layers} layers are more than the limit of {MAX_LAYERS}")
@@ -62,6 +66,11 @@ _FIELD_CHECKS: dict[object, tuple[Callable[[Any], bool], str]] = {
     int: (_is_size, f"a positive integer, at most {MAX_SIZE}"),
     float: (lambda value: type(value) is float and 0 < value < math.inf, "a positive number"),
     bool: (lambda value: type(value) is bool, "true or false"),
+    str: (lambda value: type(value) is str, "text"),
+    tuple[str, ...]: (
+        lambda value: type(value) is tuple and {*map(type, value)} == {str},
+        "a list of texts",
+    ),
     tuple[int, ...]: (
         lambda value: type(value) is tuple and 0 < len(value) <= 32 and all(map(_is_size, value)),
         "a list of 1 to 32 positive integers",

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..aliases import Floats
 from ..audio import SAMPLE_RATE
-from ..encoding.encoder import Encoder, file_of, runner_of
+from ..encoding.encoder import Encoder, model_file_of, runner_of
 from ..encoding.options import checked_options
 from ..encoding.pipeline import Input, clips_of, selection_for
 from ..engine.internal import Execution, describe_device
@@ -152,7 +152,7 @@ class _Trial:
         self._encoder.close()
 
     def _front_end(self) -> list[Any]:
-        return list(clips_of(Input(self.samples), file_of(self._encoder), self._options))
+        return list(clips_of(Input(self.samples), model_file_of(self._encoder), self._options))
 
 
 def peak_memory() -> int:

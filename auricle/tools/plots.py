@@ -19,7 +19,7 @@ from ..corpus.discovery import item_of
 from ..corpus.items import Naming
 from ..corpus.manifests import column_name, read_manifest
 from ..corpus.tables import read_table
-from ..encoding.encoder import Encoder, file_of
+from ..encoding.encoder import Encoder, model_file_of
 from ..encoding.options import checked_options
 from ..errors import AuricleError, CorpusError
 from ..files import cause_of, replacing
@@ -33,7 +33,7 @@ _STYLE: Any = {"text.parse_math": False, "figure.constrained_layout.use": True, 
 
 
 def plot_audio(encoder: Encoder, audio: Path, output: Path, options: Mapping[str, Any]) -> None:
-    checked = checked_options(file_of(encoder), options)
+    checked = checked_options(model_file_of(encoder), options)
     if checked["pool"] is not None or not checked["trim"]:
         raise ValueError("a plot by time needs the audio's own frames: drop --pool and --no-trim")
     start = checked["start"] or 0

@@ -10,8 +10,9 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def _convert(entry: Path, source: Source) -> ModelFile:
         with FileLock(entry.with_suffix(".lock")):
             # Another process may have filled it while this one waited.
             cached, is_outdated = _open_entry(entry)
-            return cached if cached and not is_outdated else _fill(entry, source)
+            return cached if cached and not is_outdated else _fill(entry, source, cached)
     except OSError as error:
         raise ModelError(
             f"{entry.parent}: the cache cannot be written: {cause_of(error)}; "
@@ -107,20 +108,20 @@ def _open_entry(entry: Path) -> tuple[ModelFile | None, bool]:
     return None, False
 
 
-def _fill(entry: Path, source: Source) -> ModelFile:
+def _fill(entry: Path, source: Source, outdated: ModelFile | None) -> ModelFile:
     from .importing import import_model
     from .storage_types import lossless_types
 
     # Stamped before it is read, so that a change during the conversion shows next time.
     stamps = _stamps([source.path] if source.path else [])
     record, partial = entry.with_suffix(".json"), partial_file(entry.parent, entry.stem)
-    with closing(import_model(source)) as model:
+    with closing(import_model(*_as_before(source, outdated.origin if outdated else {}))) as model:
         if source.path:
             # The folders hold the configs; the files may have any names.
             used = {place for file in model.files for place in (file.path, file.path.parent)}
             stamps = _stamps(used) | stamps
         # An outdated entry serves until its successor is whole. Any other is void from here on.
-        if not _open_entry(entry)[0]:
+        if not outdated:
             record.unlink(missing_ok=True)
         write_model(model, lossless_types(model), entry, partial=partial)
     described = {"source": str(source.path or source.name), "revision": source.revision}
@@ -128,6 +129,15 @@ def _fill(entry: Path, source: Source) -> ModelFile:
     with replacing(record, partial) as file:
         file.write(json.dumps({**described, "converter": converter, "stamps": stamps}).encode())
     return read_gguf(MappedFile(entry))
+
+
+def _as_before(source: Source, origin: Mapping[str, str]) -> tuple[Source, Source | None]:
+    """The source and any adapter's base, at the commits of an earlier conversion."""
+    base = origin.get("base_repository")
+    return (
+        replace(source, revision=origin.get("commit") or source.revision),
+        Source(base, None, origin.get("base_commit") or None) if base else None,
+    )
 
 
 def _stamps(paths: Iterable[Path]) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def test_from_stdin_to_stdout(folder, toy, encoder):
         ("a.wav -o old.npy --device abacus", 1, "no device 'abacus'; present: cpu"),
         ("a.wav -o text.wav/a.npy", 1, "text.wav/a.npy: cannot be written"),
         ("a.wav -o old.npy --layers 3", 2, "layer 3 is out of range"),
-        ("a.wav -o old.npy --layers one", 2, "expected K|K,K...|all, got 'one'"),
+        ("a.wav -o old.npy --layers one", 2, "expected integers"),
         ("a.wav -o old.npy --threads 0", 2, "threads must be from 1"),
     ],
 )

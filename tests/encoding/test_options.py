@@ -1,5 +1,7 @@
 """What each option of `encode` means."""
 
+from collections import UserList, deque
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -114,3 +116,10 @@ def test_no_padding_at_all(encoder, toy, samples, frames):
     features = encode(encoder, LONG[:samples], padding="none")
     assert len(features) == frames
     assert error(features, toy.states(LONG[:samples], max(samples, 320))[-1]) < 1e-5
+
+
+@pytest.mark.parametrize("kind", [tuple, np.array, deque, UserList])
+def test_layers_may_be_any_sequence(encoder, kind):
+    clip, rate = toys.sound(0.1), {"sample_rate": 16000}
+    expected = encoder.encode(clip, layers="all", **rate)[[2, 0]]
+    np.testing.assert_array_equal(encoder.encode(clip, layers=kind([-1, 0]), **rate), expected)

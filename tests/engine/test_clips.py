@@ -74,6 +74,7 @@ CASES = {
     "softmax": lambda m, x: ops.softmax(x),
     "norm": lambda m, x: m.linear(m.norm(x)),
     "time norm": lambda m, x: time_norm(x, m.vector, m.vector),
+    "a norm that zeros would break": lambda m, x: m.attention(ops.rms_norm(x, eps=0)),
     "gated unit": lambda m, x: ops.repeat(
         (y := m.linear(x))[..., :16] * ops.sigmoid(y[..., 16:]), x.shape
     ),
@@ -217,3 +218,20 @@ def test_a_clip_that_does_not_fit_is_an_error(target, case, length, message):
     runner = ClipRunner(module, weights_of(module), target.execution, 400)
     with pytest.raises(ValueError, match=message):
         runner.submit(module, [Clip(np.ones((n, WIDTH), "f4")) for n in (20, length)]).result()
+
+
+@pytest.mark.parametrize("lowering", ["best", "hopper"])
+@pytest.mark.parametrize("name", ["attention", "causal attention", "rotary attention", "time norm"])
+def test_on_tuned_kernels_a_clips_mates_change_none_of_its_bits(tuned_kernels, name, lowering):
+    module, random = Kit(CASES[name]), np.random.default_rng(0)
+    target = Target("cpu" if lowering == "best" else "emulated", "fast", lowering, 0)
+    runner = ClipRunner(module, weights_of(module), target.execution, 96)
+    clip, mate = (Clip(random.standard_normal((n, WIDTH), np.float32)) for n in (23, 10))
+    mate.values[3, 3] = np.inf
+    (alone,) = runner.submit(module, [clip]).result()
+    np.testing.assert_array_equal(runner.submit(module, [mate, clip, mate]).result()[1], alone)
+
+
+@every_target
+def test_causal_attention_over_many_spans_of_keys(target):
+    check(target, CASES["causal attention"], [530, 129], (200, 1))

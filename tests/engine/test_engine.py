@@ -206,7 +206,7 @@ def test_an_instruction_set_can_be_forced(monkeypatch, tuned_kernels):
     for isa in library.runnable_instruction_sets():
         monkeypatch.setenv("AURICLE_KERNELS", isa.name)
         assert auricle.devices()[0].lowering == f"tuned ({isa.name})"
-        assert library.load_kernels("exact").name == f"lib{isa.name}_f32"
+        assert library.load_kernels("exact").name.startswith(f"lib{isa.name}_f32_")
     monkeypatch.setenv("AURICLE_KERNELS", "stock")
     assert auricle.devices()[0].lowering.startswith("stock")
     assert not compiled(nn.Gelu())._session.lowerer.is_tuned
@@ -254,3 +254,16 @@ def test_equal_masks_and_tables_are_built_once():
         1,
         1,
     ]
+
+
+def test_sizes_may_be_numpys():
+    def apply(x, size):
+        x = ops.conv1d(x, ops.constant(np.ones((4, 2, 2))), groups=size, stride=size, padding=size)
+        x = ops.slice_axis(ops.rotary(x, heads=size, width=size), size, step=size)
+        return ops.attention(x, x, x, heads=size)
+
+    x = np.random.default_rng(0).normal(size=(1, 9, 4))
+    results = [
+        compiled(Function(lambda x, n=n: apply(x, n)))(x) for n in (2, np.int8(2), np.array(2))
+    ]
+    np.testing.assert_array_equal(results[1:], results[:1] * 2)

@@ -13,7 +13,7 @@ import soxr
 import auricle
 from auricle import AuricleWarning, ModelError, modules
 from auricle.audio.features.waveform import Waveform
-from auricle.encoding.encoder import file_of, runner_of
+from auricle.encoding.encoder import model_file_of, runner_of
 from auricle.encoding.options import checked_options
 from auricle.encoding.pipeline import Input, clips_of
 from auricle.models import FAMILIES
@@ -26,6 +26,7 @@ from ..support import toys
 from ..support.numpy_reference import error
 
 RATE, HOP, TAPS, DIM = 24000, 240, 300, 8
+HEAD = {"labels": ("a", "é", ""), "language": "fra"}
 
 
 class First(SpeechModel):
@@ -55,6 +56,8 @@ class FirstNames(NameMap):
 class SecondConfig(Config):
     gain: float = stored_as("encoder.gain", since=2, default=1.0)
     has_head: bool = stored_as("head.present", since=2, output="head", default=False)
+    labels: tuple[str, ...] = stored_as("head.labels", since=2, output="head", default=())
+    language: str | None = stored_as("head.language", since=2, output="head", default=None)
 
 
 class Head(modules.Linear):
@@ -82,7 +85,7 @@ class SecondNames(FirstNames):
     def config(self, checkpoint):
         has_head = any(name.endswith("lm_head.bias") for name in checkpoint.tensors)
         gain = checkpoint.config.get("gain", 1.0)
-        return super().config(checkpoint) | {"has_head": has_head, "gain": gain}
+        return super().config(checkpoint) | {"has_head": has_head, "gain": gain, **HEAD}
 
 
 @pytest.fixture
@@ -126,7 +129,7 @@ def test_its_front_end_sets_the_rate_and_the_frames(install, checkpoint):
 def test_a_head_or_a_pooled_tower_is_one_more_output(install, checkpoint):
     install(Second, SecondNames, 2)
     encoder, sounds = load(checkpoint.path), [toys.sound(seconds, RATE) for seconds in (0.3, 0.11)]
-    file, runner = file_of(encoder), runner_of(encoder)
+    file, runner = model_file_of(encoder), runner_of(encoder)
     options = checked_options(file, {"sample_rate": RATE})
     clips = [clip for sound in sounds for clip in clips_of(Input(sound), file, options)]
     heads, towers = (
@@ -146,27 +149,31 @@ def test_old_files_open_and_old_jobs_resume(install, checkpoint, tmp_path):
         return auricle.embed(toys.SAMPLE, tmp_path / "out", model=checkpoint.path, end=1)
 
     old = auricle.convert(checkpoint.path, tmp_path / "old.gguf", dtype="f32")
-    digest, features = file_of(load(old)).digest(), load(old).encode(toys.SAMPLE, end=1)
+    digest, features = model_file_of(load(old)).digest(), load(old).encode(toys.SAMPLE, end=1)
     assert job().embedded == 1
 
     install(Second, SecondNames, 2)
     np.testing.assert_array_equal(load(old).encode(toys.SAMPLE, end=1), features)
-    assert file_of(load(old)).digest() == digest
+    assert model_file_of(load(old)).digest() == digest
     assert (
         auricle.convert(old, tmp_path / "again.gguf", dtype="f32").read_bytes() == old.read_bytes()
     )
-    converted_again = file_of(load(checkpoint.path))
+    converted_again = model_file_of(load(checkpoint.path))
     assert "outputs.head.weight" in converted_again.tensors
+    assert HEAD.items() <= vars(converted_again.model.config).items()
     assert converted_again.digest() == digest != converted_again.digest(["head"])
     assert job().skipped == 1
 
 
 def test_an_old_reader_refuses_a_file_that_uses_an_addition(install, checkpoint, tmp_path):
     install(Second, SecondNames, 2)
-    digest = file_of(load(checkpoint.path)).digest()
+    digest = model_file_of(load(checkpoint.path)).digest()
     (checkpoint.path / "config.json").write_text(json.dumps(checkpoint.config | {"gain": 2.0}))
     new = auricle.convert(checkpoint.path, tmp_path / "new.gguf", dtype="f32")
-    assert file_of(load(new)).model.config.gain == 2 and file_of(load(new)).digest() != digest
+    assert (
+        model_file_of(load(new)).model.config.gain == 2
+        and model_file_of(load(new)).digest() != digest
+    )
     install(First, FirstNames, 1)
     with pytest.raises(ModelError, match=r"format version 2.*upgrade"):
         load(new)
@@ -185,9 +192,9 @@ def test_an_outdated_entry_serves_while_it_cannot_be_made_again(install, checkpo
             with pytest.warns(AuricleWarning, match="earlier Auricle's conversion.*disk is full"):
                 encoder = load(checkpoint.path)
         np.testing.assert_array_equal(encoder.encode(toys.SAMPLE, end=1), features)
-    assert "head" in file_of(load(checkpoint.path)).model.outputs
+    assert "head" in model_file_of(load(checkpoint.path)).model.outputs
     monkeypatch.setattr("auricle.weights_tools.importing.import_model", fail)
-    assert "head" in file_of(load(checkpoint.path)).model.outputs
+    assert "head" in model_file_of(load(checkpoint.path)).model.outputs
 
 
 def test_an_addition_needs_a_default():

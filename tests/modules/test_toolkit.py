@@ -71,6 +71,15 @@ def test_grouped_heads_with_a_scale(target, key_heads, causal):
 
 
 @every_target
+def test_causal_self_attention(target):
+    target.check(
+        lambda q, k, v: ops.attention(q, k, v, heads=2, causal=True),
+        lambda q, k, v: ref.attention(q, k, v, 2, mask=future(300, 300)),
+        *[(2, 300, 32)] * 3,
+    )
+
+
+@every_target
 @pytest.mark.parametrize("shape", [(7,), (5, 7), (3, 5, 7), (2, 1, 1, 7), (2, 3, 5, 7)])
 def test_an_additive_mask(target, shape):
     hidden = np.array([0, 0, -np.inf, 0, -1e30, 0, 0])

@@ -72,8 +72,7 @@ def test_perturbed_weights(oracle, kind, large, options, tmp_path):
     )
     for precision, (_, budget) in WAV2VEC2_BUDGETS.items():
         with auricle.load(tmp_path / "model", precision=precision) as encoder:
-            worst = max(
-                map(error, encoder.encode(audio, layers="all"), np.load(tmp_path / "expected.npy"))
-            )
+            states = encoder.encode(audio, layers="all"), np.load(tmp_path / "expected.npy")
+        worst = max(error(*pair) for pair in zip(*states, strict=True))
         print(f"\n{kind}, large={large}, {precision}: worst layer {worst:.1e}")
         assert worst <= budget

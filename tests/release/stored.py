@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import auricle
+from auricle import engine, modules
 
 DATA = Path(__file__).parents[1] / "data"
 RELEASES = sorted((DATA / "releases").iterdir())
@@ -28,6 +29,14 @@ def lay_out_inputs(root):
 def run_job(root, output, **options):
     where = {"model": root / MODEL, "device": "cpu", "precision": "exact"}
     return auricle.embed(root / MANIFEST, root / output, **where, **options)
+
+
+def computed_from(parameter):
+    """A module that holds a tensor, and not only the parameter behind it."""
+    module = modules.Module()
+    module.parameter = parameter
+    module.tensor = engine.gelu(engine.conv1d(parameter * 3, parameter)[..., :1], "tanh")
+    return module
 
 
 def without_root(data, root):

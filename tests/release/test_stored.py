@@ -1,6 +1,7 @@
 """What users stored with any release still opens. Never regenerate the files that these read."""
 
 import shutil
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ import auricle
 from auricle import modules as nn
 
 from ..support.numpy_reference import error
+from ..support.targets import Function
 from ..support.toys import random_weights
 from . import stored
+from .interface import PACKAGES
 
 pytestmark = pytest.mark.parametrize("release", stored.RELEASES, ids=lambda release: release.name)
 
@@ -36,6 +39,16 @@ def test_pickles(release, root):
         nn.compile(module, weights, device="cpu")(x) for module in (objects["module"], fresh)
     ]
     np.testing.assert_array_equal(*results)
+
+    def held_by(holder):
+        module = Function(lambda x: x + holder.tensor)
+        module.holder, values = holder, np.linspace(-1, 1, 8).reshape(2, 2, 2)
+        return nn.compile(module, {"holder.parameter": values}, device="cpu")([0])
+
+    fresh = stored.computed_from(nn.Parameter(2, 2, 2))
+    np.testing.assert_array_equal(held_by(objects["tensor"]), held_by(fresh))
+    public = [getattr(import_module(p), n) for p in PACKAGES for n in import_module(p).__all__]
+    assert len(objects["functions"]) > 50 and {*objects["functions"]} <= {*public}
 
     assert (objects["device"].name, objects["device"].total_memory) == ("cpu", 2)
     assert objects["quantized"].weight.tolist() == [0, 15]

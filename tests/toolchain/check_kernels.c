@@ -229,9 +229,10 @@ static void check_attention(void) {
         for (int head = 0; head < heads; head++, middle += 2 * args.reach + 1)
             for (int far = sloping; far <= args.reach; far++)
                 middle[far] = middle[sloping], middle[-far] = middle[-sloping];
-        for (int query = 0; query < queries; query++) positions[query] = between(0, 600);
-        args.biases = biases, args.query_positions = positions;
+        args.biases = biases;
     }
+    for (int query = 0; query < queries; query++) positions[query] = between(0, 600);
+    args.query_positions = positions, args.is_causal = !between(0, 2);
     args.work.scratch_words = auricle_attention_scratch_words(&args);
 
     double *expected = expectation(count);
@@ -241,6 +242,7 @@ static void check_attention(void) {
                 double total = 0, *sums = expected + (query * heads + head) * width;
                 const float *q = args.queries + query * args.query_stride + head * width;
                 for (int key = seen[clip + 1]; key < seen[clip + 2]; key++) {
+                    if (args.is_causal && key - seen[clip + 1] > positions[query]) break;
                     const int64_t at = key * args.key_stride + head / (heads / key_heads) * width;
                     double score = 0;
                     for (int i = 0; i < width; i++) score += args.scale * q[i] * args.keys[at + i];

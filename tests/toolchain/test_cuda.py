@@ -42,7 +42,12 @@ def forms(chip):
         )
     for parts in (1, 2):
         yield kernels.attention(
-            chip, parts=parts, output_parts=1, head_width=64, has_biases=parts == 2
+            chip,
+            parts=parts,
+            output_parts=1,
+            head_width=64,
+            has_biases=parts == 2,
+            is_causal=parts == 2,
         )
     sizes = {"width": 1280, "group_width": 1280, "stride": 1280}
     yield kernels.rows(norm="layer_norm", activation="sigmoid", output_parts=1, **sizes)

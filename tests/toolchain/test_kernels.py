@@ -1,6 +1,7 @@
 """Every instruction set's kernels: natively where this CPU runs them, otherwise emulated."""
 
 import json
+import platform
 import re
 import shutil
 import subprocess
@@ -47,7 +48,7 @@ def run(program, *arguments):
 def flags_to_run(name):
     runnable = library.runnable_instruction_sets()
     if ISAS["avx2"] not in runnable:
-        pytest.skip("needs a CPU with AVX2")
+        (unavailable if platform.machine() == "x86_64" else pytest.skip)("needs the AVX2 kernels")
     if ISAS[name] in runnable:
         return ISAS[name].feature_flags()
     return [*ISAS["avx2"].feature_flags(), f"-I{HERE / 'emulated'}"]

@@ -22,7 +22,7 @@ def test_the_report_is_whole_and_its_error_is_the_users(cli, toy, encoder, tuned
     window = soundfile.read(toys.SAMPLE, 32000, dtype="float32")[0]
     both = (auricle.load(toy.path, device="cpu"), encoder)
     expected = error(*(each.encode(window, sample_rate=16000) for each in both))
-    assert exact["error"] == 0 < fast["error"] == pytest.approx(expected, rel=1e-3)
+    assert exact["precision"] == "exact" and 0 < fast["error"] == pytest.approx(expected, rel=1e-3)
     assert {"blocks.0", "blocks.1"} < {part["name"] for part in fast["profile"]["layers"]}
     steps = [row["step"] for row in report["ladder"]]
     assert steps == ["plain ops", "fused attention", "tuned f32", "tuned int16"]

@@ -115,7 +115,7 @@ def product_run(group_outputs: int, output_parts: int) -> int:
 
 
 def attention(
-    chip: Chip, *, parts: int, output_parts: int, head_width: int, has_biases: bool
+    chip: Chip, *, parts: int, output_parts: int, head_width: int, has_biases: bool, is_causal: bool
 ) -> Kernel | None:
     """None if a head is too wide."""
     head_tiles = -(-head_width // DEPTH)
@@ -135,6 +135,7 @@ def attention(
         output_parts=output_parts,
         head_tiles=head_tiles,
         has_biases=has_biases,
+        is_causal=is_causal,
         run=1 if head_width % 2 else 2,
         crews=crews,
         stages=stages,

@@ -24,6 +24,7 @@ from ..graph.node import Node, derived, feed, packing_of
 from ..graph.op_table import OPS
 from ..graph.packing import Batch, Packing, Taps
 from ..graph.precision import needs_split_operands
+from ..stock.attention import is_plain_attention
 from ..stock.base import Weights
 from ..stock.lowering import StockLowering
 from . import kernels
@@ -133,8 +134,7 @@ class CudaLowering(StockLowering):
             weights = [node.inputs[name] for name in ("weight", "bias") if name in node.inputs]
             return all(weight.is_weight for weight in weights)
         if node.op == "attention":
-            is_plain = not node.attrs["causal"] and "mask" not in node.inputs
-            return is_plain and self._attention_kernel(node) is not None
+            return is_plain_attention(node) and self._attention_kernel(node) is not None
         if node.op == "norm":
             return node.shape[-1] <= kernels.MAX_NORM_WIDTH
         if node.op == "add":
@@ -195,6 +195,7 @@ class CudaLowering(StockLowering):
             output_parts=node.attrs.get("parts", 0),
             head_width=node.attrs["head_width"],
             has_biases="biases" in node.inputs,
+            is_causal=node.attrs["causal"],
         )
 
     def _attention(self, node: Node) -> Value:
@@ -208,8 +209,9 @@ class CudaLowering(StockLowering):
         relative: dict[str, Any] = {}
         if biases := node.inputs.get("biases"):
             relative |= self._operands(node, gates="gates", biases="biases")
-            relative["query_positions"] = _Floats(self.positions(node))
             relative["reach"] = biases.shape[1] // 2
+        if biases or node.attrs["causal"]:
+            relative["query_positions"] = _Floats(self.positions(node))
         return self._call(
             kernel,
             most * heads,

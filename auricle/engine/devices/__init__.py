@@ -1,6 +1,13 @@
 """Finding and driving ggml's devices."""
 
-# Pickles look for it here.
-from .registry import Device
+from typing import TYPE_CHECKING
 
-__all__ = ["Device"]
+from ...former_names import find
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Pickles look for these two here."""
+        if name not in ("Device", "devices"):
+            raise AttributeError(name)
+        return find("engine.internal", name)

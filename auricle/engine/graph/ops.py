@@ -110,7 +110,7 @@ def conv1d(
         matrix = node_of(weight.transpose(0, 2, 1).reshape(flat_shape))
     inputs = {"x": rows, "weight": matrix, **_vector("conv1d", "bias", bias, outputs)}
     shape = (rows.shape[0], length, outputs)
-    return Tensor(op_node("conv1d", shape, inputs, taps=taps, groups=groups))
+    return Tensor(op_node("conv1d", shape, inputs, taps=taps, groups=operator.index(groups)))
 
 
 def attention(
@@ -136,7 +136,7 @@ def attention(
             "attention: expected (batch, time, width) queries, and keys and values of one shape "
             f"with the same batch, got {q.shape}, {k.shape} and {v.shape}"
         )
-    head_width, spare = divmod(q.shape[2], heads)
+    head_width, spare = divmod(q.shape[2], operator.index(heads))
     if spare:
         raise ValueError(f"attention: {heads} heads do not divide a width of {q.shape[2]}")
     if k.shape[2] % head_width or q.shape[2] % k.shape[2]:
@@ -186,6 +186,8 @@ def derive(function: Callable[..., NDArray[Any]], shape: Shape, *arguments: Hash
 
 def positions_for(x: Tensor, table: Tensor) -> Tensor:
     """For each row of (batch, time, ...), the row of `table` at its place in its clip."""
+    if table.ndim < 2:
+        raise ValueError(f"positions: expected a table of rows, got {table.shape}")
     if packing := node_of(x).packing:
         return Tensor(take_rows(node_of(table), packing, _positions, packing, table.shape[0]))
     _check_table_length(x.shape[1], table.shape[0])

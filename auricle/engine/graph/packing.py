@@ -21,7 +21,10 @@ EVERY_ROW = range(2**31)
 
 @dataclass(frozen=True)
 class Clip:
-    """One clip's input, (rows, channels). Results come only for the stretch of it in `keep`."""
+    """One clip's input, (rows, channels), and the results that are wanted.
+
+    `keep` counts in rows of the input, of which each row of a result stands for its stride.
+    """
 
     values: Floats
     keep: range = EVERY_ROW

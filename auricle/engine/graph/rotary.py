@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def rotary(
     if len(node_of(x).shape) < 2 or x.shape[-1] % heads:
         raise ValueError(f"rotary: expected (..., time, {heads} heads of one width), got {x.shape}")
     time, head_width = x.shape[-2], x.shape[-1] // heads
-    width = head_width if width is None else width
+    width = operator.index(head_width if width is None else width)
     if width % 2 or not 0 < width <= head_width:
         raise ValueError(f"rotary: width must be even and from 2 to {head_width}, got {width}")
     if not 0 < base < math.inf or not math.isfinite(scale):

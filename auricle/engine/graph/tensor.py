@@ -104,7 +104,7 @@ def checked_shape(op: str, shape: Sequence[int]) -> Shape:
 def checked_axis(op: str, axis: int, shape: Shape) -> int:
     if not -len(shape) <= operator.index(axis) < len(shape):
         raise ValueError(f"{op}: axis {axis} is out of range for shape {shape}")
-    return axis % len(shape)
+    return operator.index(axis) % len(shape)
 
 
 def elementwise(op: str, x: Tensor, **attrs: Any) -> Tensor:
@@ -136,7 +136,9 @@ def as_floats(name: str, values: ArrayLike) -> Floats:
 def constant(values: ArrayLike) -> Tensor:
     """A tensor of fixed values that are not among a module's weights, such as a mask."""
     array = np.array(as_floats("constant", values), ndmin=1)
-    return Tensor(table(np.frombuffer, array.shape, array.tobytes(), np.float32))
+    return Tensor(
+        table(np.frombuffer, checked_shape("constant", array.shape), array.tobytes(), np.float32)
+    )
 
 
 def add(a: Tensor, b: Tensor | float) -> Tensor:
@@ -208,7 +210,7 @@ def slice_axis(
 ) -> Tensor:
     """`start:stop:step` of one axis; also written `x[..., start:stop]`."""
     node = node_of(x)
-    axis = checked_axis("slice", axis, node.shape)
+    axis, step = checked_axis("slice", axis, node.shape), operator.index(step)
     picked = range(node.shape[axis])[start:stop:step]
     if node.packing and axis < 2 and step > 0 and (start or stop is not None or step > 1):
         return Tensor(_slice_of_each_clip(node, node.packing, axis, start or 0, stop, step))

@@ -46,7 +46,7 @@ class AttentionArgs(Structure):
         *_fields(c_int64, "heads key_heads head_width"),
         ("scale", c_double),
         *_fields(c_void_p, "gates biases query_positions"),
-        ("reach", c_int64),
+        *_fields(c_int64, "reach is_causal"),
         *_fields(c_void_p, "packed output"),
     )
 

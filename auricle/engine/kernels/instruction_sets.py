@@ -32,7 +32,7 @@ class InstructionSet(NamedTuple):
         return f"isa_{self.name}.c"
 
     def library(self, variant: Variant) -> str:
-        return f"lib{self.name}_{variant.format}"
+        return "lib{}_{}_{}x{}x{}".format(self.name, *variant)
 
     def feature_flags(self) -> list[str]:
         return [f"-m{feature}" for feature in self.features]

@@ -13,6 +13,7 @@ from ..devices.backend import Backend
 from ..devices.context import Context, Value
 from ..graph.node import Node, derived, packing_of
 from ..graph.packing import Taps
+from ..stock.attention import is_plain_attention
 from ..stock.base import Weights
 from ..stock.lowering import StockLowering
 from .arguments import (
@@ -92,7 +93,7 @@ class TunedLowering(StockLowering):
 
     def lower_attention(self, node: Node) -> Value:
         keys, head_width = node.inputs["k"], node.attrs["head_width"]
-        if head_width > MAX_HEAD_WIDTH or node.attrs["causal"] or "mask" in node.inputs:
+        if head_width > MAX_HEAD_WIDTH or not is_plain_attention(node):
             return super().lower_attention(node)
         (q, q_stride, q_at), (k, k_stride, k_at), (v, v_stride, v_at) = (
             self.columns(node.inputs[name]) for name in "qkv"
@@ -105,6 +106,7 @@ class TunedLowering(StockLowering):
             key_heads=keys.shape[-1] // head_width,
             head_width=head_width,
             scale=node.attrs["scale"],
+            is_causal=node.attrs["causal"],
         )
         args.work.scratch_words = self._kernels.attention_scratch_words(ctypes.byref(args))
         packing = packing_of(keys)
@@ -127,6 +129,7 @@ class TunedLowering(StockLowering):
             levelled = derived(_with_level_ends, (args.heads, 2 * args.reach + 1), [biases])
             pointers["biases"] = _Pointer(self.value(levelled))
             pointers["gates"] = _Pointer(self.operand(node, "gates"))
+        if biases or args.is_causal:
             pointers["query_positions"] = _Pointer(self.positions(node))
         return self._call("attention", node.shape, args, pointers, "output")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
+from itertools import cycle
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -118,12 +119,13 @@ class ClipRunner:
         packing, channels = self._packing(batch.lengths), clips[0].values.shape[1]
         trace = partial(_trace, forward, packing, channels)
         plan = self._session.plan((forward, packing, channels), trace)
-        placed = zip(clips, packing.spans(batch), strict=True)
         if self._end_to_end:
+            placed = zip(clips, packing.spans(batch), strict=True)
             return plan, batch, [Rows(0, clip.values, span.start) for clip, span in placed]
-        values = np.zeros((packing.rows, channels), np.float32)
-        for clip, span in placed:
-            values[span] = clip.values
+        # Unused rows repeat a real one. Zeros could turn into NaNs, which no mask cancels.
+        values = np.empty((packing.slots, packing.capacity, channels), np.float32)
+        for slot, clip in zip(values, cycle(clips)):
+            slot[: len(clip.values)], slot[len(clip.values) :] = clip.values, clip.values[-1]
         return plan, batch, [Rows(0, values)]
 
     def _packing(self, lengths: Sequence[int]) -> Packing:

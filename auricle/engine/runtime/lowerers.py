@@ -29,7 +29,7 @@ class Lowerer(NamedTuple):
     is_tuned: bool = False
     can_finish_with: Callable[[str], bool] = lambda activation: True
     # The rate of the innermost loop on cached operands, or 0 if that cannot be measured.
-    peak_gops: Callable[[], float] = float
+    peak_gops: Callable[[], float] = lambda: 0.0
     free: Callable[[], None] = lambda: None
 
 

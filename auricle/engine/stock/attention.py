@@ -16,6 +16,12 @@ from .base import Lowering
 from .products import product, splits
 
 
+def is_plain_attention(node: Node) -> bool:
+    """Whether a query's keys follow from its own clip and position alone, as tuned kernels need."""
+    is_self_attention = packing_of(node.inputs["k"]).narrowed() == packing_of(node).narrowed()
+    return "mask" not in node.inputs and (is_self_attention or not node.attrs["causal"])
+
+
 def lower(lowering: Lowering, node: Node) -> Value:
     g, backend, scale = lowering.g, lowering.backend, node.attrs["scale"]
     q, k, v = (_heads(lowering, node, name) for name in "qkv")

@@ -46,7 +46,7 @@ def _write_header(
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     for key, value in metadata.items():
         if isinstance(value, tuple):
-            writer.add_key_value(key, list(value), _KINDS.ARRAY, _KINDS.UINT32)
+            writer.add_key_value(key, list(value), _KINDS.ARRAY, _VALUE_KINDS[type(value[0])])
         else:
             writer.add_key_value(key, value, _VALUE_KINDS[type(value)])
     for name, tensor in tensors.items():

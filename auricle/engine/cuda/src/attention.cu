@@ -3,7 +3,7 @@
  * A task is one head of a block of queries from one clip. Each crew takes a strip of them through
  * that clip's keys and values. While one crew takes exponentials, another multiplies.
  *
- * Given: PARTS, OUTPUT_PARTS, HEAD_TILES, HAS_BIASES, RUN, CREWS and STAGES. */
+ * Given: PARTS, OUTPUT_PARTS, HEAD_TILES, HAS_BIASES, IS_CAUSAL, RUN, CREWS and STAGES. */
 #include "pipeline.cuh"
 
 constexpr int KEYS = 128, QUERIES = CREWS * STRIP;
@@ -174,6 +174,17 @@ INLINE void hide_keys_from(int count, Sums<KEYS> &scores) {
     }
 }
 
+INLINE void hide_future(const AttentionArgs &args, Sums<KEYS> &scores, int first_query, int queries,
+                        int first_key) {
+    UNROLLED for (int side = 0; side < 2; side++) {
+        int last =
+            args.query_positions[first_query + min(scores.row(side), queries - 1)] - first_key;
+        UNROLLED for (int i = 0; i < scores.PER_ROW; i++) {
+            if (scores.column(i) > last) scores.at(side, i) = -INFINITE;
+        }
+    }
+}
+
 INLINE void work(const AttentionArgs &args, Shared &shared, int crew) {
     unsigned turn = 0;
     for_each_task(args, [&](Block block, int head, int count) {
@@ -193,6 +204,7 @@ INLINE void work(const AttentionArgs &args, Shared &shared, int crew) {
             score(scores, own, crew * STRIP, shared.ring.read(turn));
             shared.ring.release(turn++);
             if constexpr (HAS_BIASES) add_biases(args, scores[0], first_query, queries, head, key);
+            if constexpr (IS_CAUSAL) hide_future(args, scores[0], first_query, queries, key);
             if (key + KEYS >= block.keys) {
                 shared.queries.release(count);
                 hide_keys_from(block.keys - key, scores[0]);

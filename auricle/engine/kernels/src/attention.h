@@ -106,6 +106,12 @@ static void add_relative_bias(const attention_args *args, int64_t row, int64_t h
         store(scores + key, multiply_add(gate, load(biases + key), load(scores + key)));
 }
 
+/* Not to -inf, since a query may see none of a span, and its weights are relative to their top. */
+static void hide_future(int64_t position, int64_t first_key, int64_t keys, float *scores) {
+    for (int64_t key = keys - 1; key >= 0 && first_key + key > position; key--)
+        scores[key] = -1e30f;
+}
+
 INLINE void attend(const attention_args *args, int64_t clip, int64_t head, int64_t first_query,
                    int64_t queries, attention_scratch *s) {
     const int64_t width = args->head_width, stride = sums_stride(args);
@@ -142,6 +148,9 @@ INLINE void attend(const attention_args *args, int64_t clip, int64_t head, int64
             for (int row = 0; args->gates && row < smaller(queries - query, TILE_ROWS); row++)
                 add_relative_bias(args, first_row + query + row, head, first_key, count,
                                   s->scores[row]);
+            for (int row = 0; args->is_causal && row < smaller(queries - query, TILE_ROWS); row++)
+                hide_future(args->query_positions[first_row + query + row], first_key, count,
+                            s->scores[row]);
             weigh_scores(s, query, count, stride);
             for (int64_t column = 0; column < width; column += TILE_COLUMNS)
                 add_tile(s->weights, value_panels + matrix_words(column, count), words_for(count),

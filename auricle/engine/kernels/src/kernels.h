@@ -70,7 +70,8 @@ typedef struct {
     const float *gates, *biases;
     const int32_t *query_positions;
     int64_t reach;
-    word *packed; /* written by auricle_pack_heads, read by auricle_attention */
+    int64_t is_causal; /* a query sees no key past its own position */
+    word *packed;      /* written by auricle_pack_heads, read by auricle_attention */
     float *output;
 } attention_args;
 

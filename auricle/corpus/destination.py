@@ -25,7 +25,7 @@ _FILE_SUFFIXES = "bin csv gz h5 hdf5 json mat npy pickle pkl pt pth safetensors 
 
 
 @dataclass(frozen=True)
-class Output:
+class Destination:
     """A folder of arrays, or one table. `shard` is "" or such as "-2-of-8"."""
 
     path: Path
@@ -36,7 +36,7 @@ class Output:
     @staticmethod
     def checked(
         output: str | os.PathLike[str], format: str | None, dtype: str, shard: str
-    ) -> Output:
+    ) -> Destination:
         path = Path(os.path.abspath(output))
         is_folder = path.is_dir() or os.fspath(output).endswith(("/", os.sep))
         suffix = "" if is_folder else path.suffix.lower()[1:]
@@ -44,7 +44,7 @@ class Output:
             raise ValueError(f"dtype must be {' or '.join(DTYPES)}, got {dtype!r}")
         if suffix in TABLE_FORMATS and format in (None, suffix):
             check_can_use(suffix)
-            return Output(path, suffix, dtype, shard)
+            return Destination(path, suffix, dtype, shard)
         if suffix in (*TABLE_FORMATS, *_FILE_SUFFIXES.split()) or format not in (
             None,
             *ARRAY_FORMATS,
@@ -53,7 +53,7 @@ class Output:
                 f"{output}: features go to a folder, to a .npy or .safetensors file for one input, "
                 f"or pooled to a table ending in .{', .'.join(TABLE_FORMATS)}"
             )
-        return Output(path, format or "npy", dtype, shard)
+        return Destination(path, format or "npy", dtype, shard)
 
     @property
     def is_table(self) -> bool:
@@ -82,7 +82,7 @@ class Output:
             if f.name.startswith(start) and f.suffix == ".jsonl" and _is_shard(f.stem[len(start) :])
         ]
 
-    def file_of(self, name: str) -> str:
+    def path_for(self, name: str) -> str:
         return os.path.join(self.path, f"{name}.{self.format}")
 
     def is_inside(self, folder: str | Path) -> bool:
@@ -94,7 +94,7 @@ class Output:
         if done is None or not stamp or done.input != stamp:
             return False
         try:
-            return self.is_table or os.stat(self.file_of(item.id)).st_size == done.size
+            return self.is_table or os.stat(self.path_for(item.id)).st_size == done.size
         except OSError:
             return False
 
@@ -127,7 +127,7 @@ class Output:
     def check_is_free(self, items: Iterable[Item], records: Mapping[str, Done]) -> None:
         """Refuses to replace a file that no job wrote, or another input's result."""
         for item in () if self.is_table else items:
-            if not os.path.lexists(file := self.file_of(item.id)):
+            if not os.path.lexists(file := self.path_for(item.id)):
                 continue
             if not (done := records.get(item.id)):
                 raise _not_ours(file)
@@ -189,8 +189,8 @@ class Output:
         if self.is_table:
             self.path.unlink(missing_ok=True)
         elif recorded and recorded["settings"]["format"] in ARRAY_FORMATS:
-            old = Output(self.path, recorded["settings"]["format"], self.dtype)
-            for file in map(old.file_of, read_journals(self.state)):
+            old = Destination(self.path, recorded["settings"]["format"], self.dtype)
+            for file in map(old.path_for, read_journals(self.state)):
                 with suppress(FileNotFoundError, ValueError):
                     if self.is_inside(os.path.dirname(file)):
                         os.unlink(file)
