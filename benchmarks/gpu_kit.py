@@ -82,7 +82,7 @@ def run(steps, rehearsing):
     offline = {"AURICLE_CACHE": cache, "AURICLE_TEST_CACHE": cache, "HF_HUB_OFFLINE": "1"}
     offline["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, WORK / "site")))
     models = ("--models", (KIT / "models.txt").read_text())
-    lowerings = ("--lowerings", "best" if rehearsing else "best portable stock")
+    lowerings = ("--lowerings", "best" if rehearsing else "best cuda portable")
     audio = sorted((KIT / "audio").iterdir())
     commands = {
         "table": ("-m", "pytest", *TABLE, "-n", 6, "-k", "cpu-stock" if rehearsing else "cuda"),

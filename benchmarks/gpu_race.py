@@ -114,7 +114,9 @@ def race(shape, device, contenders, rounds):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--shapes", default="large-v3 whisper-base wav2vec2-base")
-parser.add_argument("--ours", default="best-fast best-exact", help="each as lowering-precision")
+parser.add_argument(
+    "--ours", default="best-fast cuda-fast cuda-exact", help="each as lowering-precision"
+)
 parser.add_argument("--rounds", type=int, default=11)
 parser.add_argument("--rehearse", action="store_true", help="on the CPU, with a small shape")
 arguments = parser.parse_args()

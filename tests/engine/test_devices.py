@@ -13,6 +13,7 @@ import pytest
 import auricle
 from auricle import DeviceError
 from auricle import modules as nn
+from auricle.engine.devices import backend
 from auricle.engine.devices import registry as devices
 from auricle.engine.devices.backend import Backend
 from auricle.engine.runtime.plan import Plan
@@ -99,6 +100,14 @@ def test_windows_are_batched_and_the_batch_shrinks_to_fit(monkeypatch, toy, enco
         tried.clear()
         remote.encode(sound, **RATE)
         assert max(tried, default=0) <= 5
+
+
+def test_a_plan_is_sized_before_it_is_allocated(monkeypatch):
+    monkeypatch.setitem(backend._MEMORY_NEEDED, "cpu", 1.5)
+    monkeypatch.setattr(backend, "free_memory", lambda handle: 5 << 20)
+    assert nn.compile(nn.Repeat((3, 1 << 18)), {}, device="cpu")([1]).all()
+    with pytest.raises(DeviceError, match="too little free memory for a plan of 4 MiB"):
+        nn.compile(nn.Repeat((4, 1 << 18)), {}, device="cpu")([1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")

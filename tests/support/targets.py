@@ -122,7 +122,7 @@ def _targets():
     yield Target("emulated", "fast", "hopper", 3e-3)
     yield Target("emulated", "exact", "ampere", 1e-5)
     for device in ["rpc", *(device.name for device in auricle.devices()[1:])]:
-        for lowering in ("best", "portable", "stock") if device.startswith("cuda") else ("best",):
+        for lowering in ("best", "cuda", "portable") if device.startswith("cuda") else ("best",):
             yield Target(device, "fast", lowering, 3e-3)
             yield Target(device, "exact", lowering, 1e-5)
 

@@ -51,6 +51,7 @@ def state(library, monkeypatch):
     def variable(name):
         return ctypes.c_int.in_dll(library, name)
 
+    monkeypatch.setenv("AURICLE_KERNELS", "cuda")
     monkeypatch.setattr(session, "choose_lowerer", choose_lowerer)
     monkeypatch.setattr(driver, "_library", lambda: library)
     monkeypatch.setattr(compiler, "machine_code", emulated_gpu.machine_code)
@@ -75,6 +76,14 @@ def test_features_and_nothing_left_behind(state, capability, tmp_path):
         assert state("handles").value > 0
     assert state("handles").value == 0
     assert (state("early_starts").value > early_starts) == (capability == 90)
+
+
+def test_the_kernels_run_only_when_asked_for(state, toy, monkeypatch):
+    for wanted, lowering in [("cuda", "tuned (sm_90a)"), ("auto", "stock")]:
+        monkeypatch.setenv("AURICLE_KERNELS", wanted)
+        assert lowerers._description(Found("cuda:0", None)) == lowering
+        with auricle.load(toy.path, device="cpu"):
+            assert bool(state("handles").value) == (wanted == "cuda")
 
 
 def test_a_transposed_input(state, toy):

@@ -104,7 +104,6 @@ def product(
         run=product_run(group_outputs, output_parts),
         stages=stages,
         uses_copy_engine=chip.has_copy_engine and not convolves,
-        pairs=False,
     )
 
 
@@ -140,7 +139,6 @@ def attention(
         crews=crews,
         stages=stages,
         uses_copy_engine=chip.has_copy_engine,
-        pairs=False,
     )
 
 

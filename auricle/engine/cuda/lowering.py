@@ -168,7 +168,7 @@ class CudaLowering(StockLowering):
             kernel,
             _divide_up(math.prod(node.shape[:-1]), TILE) * weight_rows // TILE,
             self._layout(node),
-            input=self._halves(x, groups, STRIP if kernel["PAIRS"] else TILE),
+            input=self._halves(x, groups, TILE),
             weights=_Halves(matrix, 0, 1, depth, TILE),
             input_bounds=_Floats(self.bounds(x)),
             output_bounds=_Floats(self.bounds(node)),

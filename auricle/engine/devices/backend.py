@@ -20,6 +20,8 @@ from .registry import find_device, free_memory
 _HEAD_WIDTHS_EVERYWHERE = (64, 80, 96, 112, 128, 256)  # in both CUDA's and Metal's fused attention
 # Their fused attention misses the accuracy budget. CUDA's sums in f16, whatever is asked.
 _COARSE_ATTENTION = ("cuda", "vulkan")
+# As a multiple of a plan's size.
+_MEMORY_NEEDED = {"cuda": 1.5, "metal": 1.0}
 _CUDA_F16_SUMS = "GGML_CUDA_FORCE_CUBLAS_COMPUTE_16F"
 
 
@@ -68,10 +70,15 @@ class Backend:
         is_plain = matrix.contents.type == ggml.GGML_TYPE_F16 and count > 16 and batch == [1, 1]
         return self.kind == "cuda" and is_plain and _CUDA_F16_SUMS not in os.environ
 
-    def check_headroom(self, size: int) -> None:
-        """CUDA takes working space as it runs, and aborts if there is none."""
-        if self.kind == "cuda" and free_memory(self.device.handle) < size:
-            raise self.out_of_memory("its working space")
+    def check_room_for(self, graph: Any) -> None:
+        """Metal crashes on a failed allocation, and CUDA on a lack of working space as it runs."""
+        if self.kind not in _MEMORY_NEEDED:
+            return
+        allocator, size = ggml.ggml_gallocr_new(self.buffer_type), ctypes.c_size_t()
+        ggml.ggml_gallocr_reserve_n_size(allocator, graph, None, None, ctypes.byref(size))
+        ggml.ggml_gallocr_free(allocator)
+        if free_memory(self.device.handle) < size.value * _MEMORY_NEEDED[self.kind]:
+            raise self.out_of_memory(f"a plan of {size.value / 2**20:,.0f} MiB")
 
     def prefer_huge_pages(self, address: int, size: int) -> None:
         """Products stride through many pages at once, more than the TLB holds at 4 KiB each."""

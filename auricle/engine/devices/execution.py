@@ -14,13 +14,14 @@ KERNELS_VARIABLE = "AURICLE_KERNELS"
 
 @dataclass(frozen=True)
 class Execution:
-    """`lowering` is for tests and benchmarks: "portable" declines what only some NVIDIA GPUs have,
-    "stock" the tuned kernels, and "plain" ggml's fused attention too."""
+    """`lowering` is for tests and benchmarks. "cuda" asks for the CUDA kernels, and "portable" for
+    those that every supported GPU runs; "stock" declines all tuned kernels, and "plain" ggml's
+    fused attention too."""
 
     device: str = "auto"
     precision: Precision = "fast"
     threads: int | None = None
-    lowering: Literal["best", "portable", "stock", "plain"] = "best"
+    lowering: Literal["best", "cuda", "portable", "stock", "plain"] = "best"
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -35,5 +36,5 @@ class Execution:
 
 
 def wanted_kernels() -> str:
-    """ "auto", "stock", or the name of a CPU's instruction set."""
+    """One of auto, stock and cuda, or the name of a CPU's instruction set."""
     return os.environ.get(KERNELS_VARIABLE, "").strip().lower() or "auto"

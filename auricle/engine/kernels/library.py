@@ -60,7 +60,8 @@ class Choice(NamedTuple):
 
 
 def choose_instruction_set() -> Choice:
-    return _choose(wanted_kernels(), _FOLDER)
+    wanted = wanted_kernels()
+    return _choose("auto" if wanted == "cuda" else wanted, _FOLDER)
 
 
 def load_kernels(precision: Precision) -> Kernels | None:
@@ -92,7 +93,7 @@ def _choose(wanted: str, folder: Path) -> Choice:
     except OSError as error:
         runnable, reason = {}, f"the tuned kernels were not built: {error}"
     if wanted not in ("auto", *runnable):
-        choices = ", ".join(["auto", *runnable, "stock"])
+        choices = ", ".join(["auto", *runnable, "stock", "cuda"])
         raise DeviceError(f"{KERNELS_VARIABLE}={wanted} cannot run here; choose from {choices}")
     if not runnable:
         warnings.warn(f"using ggml's slower stock ops: {reason}", AuricleWarning, stacklevel=2)

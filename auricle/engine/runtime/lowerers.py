@@ -39,7 +39,8 @@ def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
     if backend.is_cpu and (kernels := load_kernels(backend.precision)):
         peak_gops = partial(kernels.peak_gops, backend.threads)
         return Lowerer(partial(TunedLowering, kernels), True, kernels.has_activation, peak_gops)
-    if backend.kind == "cuda":
+    # The CUDA kernels have yet to run on a GPU, so they are taken only when asked for.
+    if backend.kind == "cuda" and (execution.lowering != "best" or wanted_kernels() == "cuda"):
         try:
             is_portable = execution.lowering == "portable"
             target = cuda.find_target(int(backend.device.address), is_portable)
@@ -70,6 +71,8 @@ def _description(device: registry.Found) -> str:
         return f"stock (set by {KERNELS_VARIABLE})"
     if device.kind == "cpu":
         return choose_instruction_set().description
+    if wanted_kernels() != "cuda":
+        return "stock"
     try:
         return f"tuned ({cuda.find_target(int(device.address)).architecture})"
     except OSError as reason:

@@ -135,11 +135,11 @@ class Plan:
                 )
 
     def _allocate(self, allocator: Any) -> int:
+        self._backend.check_room_for(self._graph)
         reserved = ggml.ggml_gallocr_reserve(allocator, self._graph)
         if not reserved or not ggml.ggml_gallocr_alloc_graph(allocator, self._graph):
             raise self._backend.out_of_memory(f"an input of shape {self.inputs[0].shape}")
         size = ggml.ggml_gallocr_get_buffer_size(allocator, 0)
-        self._backend.check_headroom(size // 2)
         if self._backend.is_cpu and (buffer := self._results[0].contents.buffer):
             base = ggml.ggml_backend_buffer_get_base(buffer)
             self._backend.prefer_huge_pages(base, ggml.ggml_backend_buffer_get_size(buffer))

@@ -109,8 +109,8 @@ struct TensorMap {
     Index address, sizes[4], strides[3], box[4];
 };
 
-template <bool>
-void copy_box(Half *target, const void *tensor_map, const int (&corner)[4], Barrier &barrier) {
+inline void copy_box(Half *target, const void *tensor_map, const int (&corner)[4],
+                     Barrier &barrier) {
     const TensorMap &map = *static_cast<const TensorMap *>(tensor_map);
     if (corner[1] >= map.sizes[1] || corner[3] >= map.sizes[3]) fail("a box is outside its matrix");
     for (int row = 0; row < map.box[2]; row++) {

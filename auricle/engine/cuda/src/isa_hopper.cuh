@@ -11,11 +11,7 @@ INLINE void await_earlier_kernels() {
 
 INLINE void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
-#if PAIRS
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-#else
     __syncthreads();
-#endif
 }
 
 template <int COUNT> INLINE void give_up_registers() {
@@ -33,13 +29,6 @@ INLINE void await_phase(Barrier &barrier, int parity) {
                  : "memory");
 }
 
-INLINE void arrive_in_block(Barrier &barrier, int rank) {
-    asm volatile("{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-                 "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(shared_address(&barrier)),
-                 "r"(rank)
-                 : "memory");
-}
-
 INLINE void arrive_after_bytes(Barrier &barrier, int bytes) {
     asm volatile(
         "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
@@ -47,20 +36,13 @@ INLINE void arrive_after_bytes(Barrier &barrier, int bytes) {
         : "memory");
 }
 
-#define COPY_BOX(options, operands)                                                                \
-    asm volatile(                                                                                  \
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" options      \
-        " [%0], [%1, {%2, %3, %4, %5}], [%6]" operands ";" ::"r"(shared_address(target)),          \
-        "l"(tensor_map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]),           \
-        "r"(shared_address(&barrier)), "h"((Half)3)                                                \
-        : "memory")
-
-/* With `TO_PAIR`, the box lands at the same place in both blocks of a cluster. */
-template <bool TO_PAIR>
 INLINE void copy_box(Half *target, const void *tensor_map, const int (&corner)[4],
                      Barrier &barrier) {
-    if constexpr (TO_PAIR) COPY_BOX(".multicast::cluster", ", %7");
-    else COPY_BOX("", "");
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(target)),
+                 "l"(tensor_map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]),
+                 "r"(shared_address(&barrier))
+                 : "memory");
 }
 
 INLINE void see_granules() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

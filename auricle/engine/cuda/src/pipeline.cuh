@@ -1,6 +1,6 @@
 /* A block's first crew fetches tiles into a ring of stages, and its other crews multiply them.
  *
- * Given: USES_COPY_ENGINE, and PAIRS if two blocks fill each other's rings. */
+ * Given: USES_COPY_ENGINE. */
 #pragma once
 
 #include "values.cuh"
@@ -16,7 +16,7 @@ template <class Stage, int COUNT> struct Ring {
     INLINE void start(int reading_crews) {
         for (int i = 0; i < COUNT; i++) {
             start_barrier(filled[i], FETCHERS);
-            start_barrier(emptied[i], reading_crews * CREW / WARP * (PAIRS ? 2 : 1));
+            start_barrier(emptied[i], reading_crews * CREW / WARP);
         }
     }
 
@@ -33,7 +33,7 @@ template <class Stage, int COUNT> struct Ring {
 #endif
     }
 
-    /* A block must outlive the copies and the arrivals that are bound for it. */
+    /* A block must outlive the copies that are bound for it. */
     INLINE void drain(unsigned turn) {
         for (int i = 0; i < COUNT; i++) await_room(turn + i);
     }
@@ -46,11 +46,7 @@ template <class Stage, int COUNT> struct Ring {
 
     INLINE void release(unsigned turn) {
         __syncwarp();
-#if PAIRS
-        if (threadIdx.x % WARP < 2) arrive_in_block(emptied[turn % COUNT], threadIdx.x % WARP);
-#else
         if (threadIdx.x % WARP == 0) arrive(emptied[turn % COUNT]);
-#endif
     }
 
     /* A new barrier counts as having just ended an odd phase, so the first lap does not wait. */
@@ -74,8 +70,8 @@ INLINE void fetch_tile(Tile<ROWS> &tile, const Matrix &matrix, int first_row, in
                        int column, Barrier &barrier) {
 #if USES_COPY_ENGINE
     rows = min(rows, ROWS);
-    copy_box<false>(tile.values[0], matrix.tensor_map,
-                    {column, group, ROW_AXIS - rows, first_row + rows}, barrier);
+    copy_box(tile.values[0], matrix.tensor_map, {column, group, ROW_AXIS - rows, first_row + rows},
+             barrier);
 #else
     column += own_granule() * GRANULE;
     const Half *source = matrix.values + (Index)first_row * matrix.stride + group * matrix.width;

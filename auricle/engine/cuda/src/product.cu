@@ -74,19 +74,6 @@ struct Taps {
     }
 };
 
-INLINE void fetch_input(Tile<TILE> &tile, const Matrix &input, int first_row, int rows, int column,
-                        Barrier &barrier) {
-#if PAIRS
-    /* The other block has the same rows, and each fetches half of them for both. */
-    int skipped = blockIdx.x % 2 * STRIP;
-    rows = max(min(rows - skipped, STRIP), 0);
-    copy_box<true>(tile.values[skipped], input.tensor_map,
-                   {column, 0, ROW_AXIS - rows, first_row + skipped + rows}, barrier);
-#else
-    fetch_tile(tile, input, first_row, rows, 0, column, barrier);
-#endif
-}
-
 INLINE void fetch(const ProductArgs &args, Shared &shared, int rows, int tiles, int steps) {
     unsigned turn = 0;
     for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
@@ -98,9 +85,9 @@ INLINE void fetch(const ProductArgs &args, Shared &shared, int rows, int tiles, 
                     if constexpr (CONVOLVES) {
                         taps.fetch(stage.input[part], args, part, place.group, column);
                     } else {
-                        fetch_input(stage.input[part], args.input,
-                                    part * args.input.part_rows + place.first_row,
-                                    rows - place.first_row, column, barrier);
+                        fetch_tile(stage.input[part], args.input,
+                                   part * args.input.part_rows + place.first_row,
+                                   rows - place.first_row, 0, column, barrier);
                     }
                 }
                 UNROLLED for (int part = 0; part < WEIGHT_PARTS; part++) {
@@ -202,11 +189,8 @@ INLINE void work(const ProductArgs &args, Shared &shared, int crew, int rows, in
     }
 }
 
-extern "C" __global__ void
-#if PAIRS
-__cluster_dims__(2, 1, 1)
-#endif
-    __launch_bounds__(THREADS, 1) auricle_product(const __grid_constant__ ProductArgs args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    auricle_product(const __grid_constant__ ProductArgs args) {
     static_assert(sizeof(Shared) <= SHARED_BYTES);
     Shared &shared = *reinterpret_cast<Shared *>(shared_memory);
     if (threadIdx.x == 0) {
