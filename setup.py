@@ -22,7 +22,7 @@ def library(name: str, source: str, flags: list[str]) -> Extension:
         sources=[(SOURCES / source).as_posix()],
         depends=sorted(file.as_posix() for file in (TABLE, *SOURCES.glob("*.h"))),
         extra_compile_args=FLAGS + flags,
-        libraries=["m"],
+        libraries=["m", "pthread"],
         optional=True,
     )
 

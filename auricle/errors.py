@@ -1,5 +1,7 @@
 """What Auricle raises for bad data. A bad argument raises ValueError or TypeError."""
 
+import errno
+
 
 class AuricleError(Exception):
     """The base of Auricle's errors."""
@@ -21,9 +23,24 @@ class OutOfMemory(DeviceError):
     """A smaller batch may still fit."""
 
 
+class Abandoned(AuricleError):
+    """An input whose turn never came, through no fault of its own."""
+
+
 class CorpusError(AuricleError):
     """A job over many files that cannot start or go on: its inputs, its output or its settings."""
 
 
 class AuricleWarning(UserWarning):
     """Something that did not stop the work, but may make its result a surprise."""
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Under a limit on the address space, any call can fail, and each in its own words."""
+    if error is None:
+        return False
+    is_own = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+    is_loaders = isinstance(error, ImportError | OSError) and any(
+        words in str(error) for words in ("failed to map segment", "cannot map zero-fill")
+    )
+    return is_own or is_loaders or is_out_of_memory(error.__cause__ or error.__context__)

@@ -106,7 +106,7 @@ def test_a_plan_is_sized_before_it_is_allocated(monkeypatch):
     monkeypatch.setitem(backend._MEMORY_NEEDED, "cpu", 1.5)
     monkeypatch.setattr(backend, "free_memory", lambda handle: 5 << 20)
     assert nn.compile(nn.Repeat((3, 1 << 18)), {}, device="cpu")([1]).all()
-    with pytest.raises(DeviceError, match="too little free memory for a plan of 4 MiB"):
+    with pytest.raises(DeviceError, match="too little free for a plan of 4 MiB"):
         nn.compile(nn.Repeat((4, 1 << 18)), {}, device="cpu")([1])
 
 
@@ -116,7 +116,7 @@ def test_a_device_that_really_runs_out_of_memory():
         nn.Repeat((1 << 14, 1 << 14)), {}, device=rpc_device(spare_mib=200)
     ) as function:
         for _ in range(2):
-            with pytest.raises(DeviceError, match="too little free memory"):
+            with pytest.raises(DeviceError, match="too little free"):
                 function(np.ones(4))
 
 

@@ -145,11 +145,13 @@ def test_close_and_the_finaliser_both_free():
     function = compiled(nn.Linear(2, 2))
     function(np.ones(2))
     held = function._session._plans, function._session._weights._allocations
-    alive = weakref.ref(function._session)
+    alive, keeper = weakref.ref(function._session), function._session._keeper
     function._session.submit(int).result()  # the worker has let go of the last call
     del function
     gc.collect()
-    assert alive() is None and not any(held)
+    assert alive() is None
+    keeper.join()
+    assert not any(held)
 
 
 @pytest.mark.parametrize("precision", ["fast", "exact"])

@@ -25,6 +25,9 @@ embed = lambda clip: encoder.encode(clip, sample_rate=16000, pool="mean")
 expected = numpy.stack([embed(clip) for clip in clips])
 assert (torch.ones(500, 500) @ torch.ones(500, 500)).mean() == 500
 
+for odd in (clips[0].bfloat16(), clips[0].clone().requires_grad_()):
+    numpy.testing.assert_array_equal(embed(odd), embed(odd.detach().float().numpy()))
+
 loader = torch.utils.data.DataLoader(clips, None, num_workers=2, collate_fn=embed, timeout=60)
 numpy.testing.assert_array_equal(list(loader), expected)
 

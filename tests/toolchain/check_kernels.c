@@ -4,7 +4,6 @@
  * size that the kernels ask for, and starts as NaN.
  */
 #include <math.h>
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,29 +43,6 @@ static float *noise(int64_t count, float scale) {
     return values;
 }
 
-typedef void kernel(void *node, int thread, int threads, void *args);
-typedef struct {
-    kernel *function;
-    int thread, threads;
-    void *args;
-} call;
-
-static void *make_call(void *pointer) {
-    call *c = pointer;
-    c->function(NULL, c->thread, c->threads, c->args);
-    return NULL;
-}
-
-static void run(kernel *function, void *args, int threads) {
-    pthread_t handles[MAX_THREADS];
-    call calls[MAX_THREADS];
-    for (int i = 0; i < threads; i++) {
-        calls[i] = (call){function, i, threads, args};
-        pthread_create(handles + i, NULL, make_call, calls + i);
-    }
-    for (int i = 0; i < threads; i++) pthread_join(handles[i], NULL);
-}
-
 /* Runs the kernels on one thread and on several, which must agree to the bit, and with `expected`.
  */
 static void check(const char *name, kernel *first, kernel *second, void *args, float *output,
@@ -78,14 +54,15 @@ static void check(const char *name, kernel *first, kernel *second, void *args, f
         memcpy(alone, output, count * sizeof(float));
         memset(output, 0xff, count * sizeof(float));
         work->scratch = blank(threads * work->scratch_words);
-        run(first, args, threads);
-        if (second) run(second, args, threads);
+        team *team = auricle_start_team(threads);
+        auricle_run_calls(team, (kernel_call[]){{first, args}, {second, args}}, second ? 2 : 1);
+        auricle_end_team(team);
     }
     double wrong = 0, whole = 0;
     for (int64_t i = 0; i < count; i++)
         wrong += pow(output[i] - expected[i], 2), whole += pow(expected[i], 2);
     const bool same = !memcmp(alone, output, count * sizeof(float));
-    if (!(sqrt(wrong) <= tolerance * sqrt(whole)) || !same || work->next_task) {
+    if (!(sqrt(wrong) <= tolerance * sqrt(whole)) || !same) {
         printf("%s, check %d: error %g, same bits %d\n", name, checks, sqrt(wrong / whole), same);
         failures++;
     }

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_void_p
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
+from ..devices.worker import side_by_side
 from . import compiler, driver
 from .driver import Driver
 from .kernels import Chip, Kernel, Launch
@@ -58,7 +58,7 @@ class Gpu:
 
     def __init__(self, target: Target, threads: int) -> None:
         self.chip = target.chip
-        self._target, self._threads = target, threads
+        self._target = target
         self._driver = _driver(target.gpu_index)
         self._stream = self._driver.new_stream()
         self._transfers = Transfers(self._driver, threads)
@@ -70,8 +70,7 @@ class Gpu:
 
     def prepare(self, kernels: Iterable[Kernel]) -> None:
         """Compiles these side by side."""
-        with ThreadPoolExecutor(self._threads) as pool:
-            list(pool.map(lambda kernel: _function(self._target, kernel), set(kernels)))
+        side_by_side(partial(_function, self._target), list(set(kernels)))
 
     def chain(self, launches: Sequence[Launch]) -> c_void_p:
         loaded = [(_function(self._target, launch.kernel), launch) for launch in launches]

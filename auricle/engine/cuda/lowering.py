@@ -1,32 +1,25 @@
-"""Lowers the coarse ops to the CUDA kernels.
-
-Each launch is a custom node of the ggml graph, so that ggml plans its memory. ggml never runs those
-nodes: each series of them becomes one CUDA graph, and ggml runs the stock nodes in between.
-"""
+"""Lowers the coarse ops to the CUDA kernels. Each series of launches is one CUDA graph."""
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import c_void_p
 from functools import partial
-from itertools import groupby
 from typing import Any, NamedTuple
 
-import ggml
 import numpy as np
 
 from ...aliases import Ints, Shape
 from ..devices.backend import Backend
-from ..devices.context import Context, Piece, Value, check_fits, is_view
+from ..devices.context import Context, Piece, Value, check_fits
 from ..graph.node import Node, derived, feed, packing_of
 from ..graph.op_table import OPS
 from ..graph.packing import Batch, Packing, Taps
 from ..graph.precision import needs_split_operands
 from ..stock.attention import is_plain_attention
 from ..stock.base import Weights
-from ..stock.lowering import StockLowering
+from ..stock.mixed import MixedLowering
 from . import kernels
 from .arguments import Matrix, Output
 from .gpu import Gpu
@@ -62,41 +55,22 @@ class _Call(NamedTuple):
     result: Value
 
 
-class CudaLowering(StockLowering):
-    """Whatever it does not override, or declines, takes the stock lowering."""
-
+class CudaLowering(MixedLowering[_Call]):
     def __init__(self, gpu: Gpu, backend: Backend, weights: Weights, context: Context) -> None:
         super().__init__(backend, weights, context)
         self._gpu = gpu
-        self._calls: dict[int, _Call] = {}
         self._chains: list[c_void_p] = []
 
     def prepare(self, outputs: Sequence[Node]) -> list[Node]:
         return round_operands(outputs, self.backend.precision, self._is_tuned)
 
-    def supports(self, value: Value) -> bool:
-        return _identity(value) in self._calls or super().supports(value)
+    def bind(self) -> int:
+        self._gpu.prepare(call.kernel for call in self.calls.values())
+        return super().bind()
 
-    def program(self, graph: Any, nodes: range) -> Callable[[], None]:
-        self._gpu.prepare(call.kernel for call in self._calls.values())
-        values = {index: ggml.ggml_graph_node(graph, index) for index in nodes}
-        calls = {i: self._calls.get(_identity(v)) for i, v in values.items() if not is_view(v)}
-        actions: list[Callable[[], None]] = []
-        for is_stock, grouped in groupby(calls, lambda index: calls[index] is None):
-            series = list(grouped)
-            if is_stock:
-                stock = super().program(graph, range(series[0], series[-1] + 1))
-                actions += [self._gpu.wait, stock]
-            else:
-                launches = [self._launch(call) for index in series if (call := calls[index])]
-                self._chains.append(self._gpu.chain(launches))
-                actions.append(partial(self._gpu.start, self._chains[-1]))
-
-        def run() -> None:
-            for action in actions:
-                action()
-
-        return run
+    def series(self, calls: Sequence[_Call]) -> Callable[[], None]:
+        self._chains.append(self._gpu.chain([self._launch(call) for call in calls]))
+        return partial(self._gpu.start, self._chains[-1])
 
     def wait(self) -> None:
         self._gpu.wait()
@@ -293,7 +267,7 @@ class CudaLowering(StockLowering):
         operands = [a.value for a in arguments.values() if isinstance(a, _Floats | _Halves)]
         result = self.g.custom(*layout, operands)
         blocks = kernels.blocks(self._gpu.chip, kernel, useful_blocks)
-        self._calls[_identity(result)] = _Call(kernel, blocks, arguments, result)
+        self.add_call(result, _Call(kernel, blocks, arguments, result))
         return result
 
     def _launch(self, call: _Call) -> Launch:
@@ -339,10 +313,6 @@ def _query_blocks(queries: Packing, keys: Packing, size: int, batch: Batch) -> I
 def _copy(piece: Piece) -> Copy:
     check_fits(piece)
     return Copy(piece.value.contents.data + 4 * piece.offset, piece.array)
-
-
-def _identity(value: Value) -> int:
-    return ctypes.addressof(value.contents)
 
 
 def _divide_up(size: int, step: int) -> int:

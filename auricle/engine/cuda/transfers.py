@@ -9,13 +9,14 @@ from __future__ import annotations
 import ctypes
 import mmap
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from ctypes import c_size_t, c_void_p
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..devices.worker import Worker
 from .driver import Driver
 
 _MAX_LANES = 8
@@ -65,7 +66,7 @@ class _Lane:
 class Transfers:
     def __init__(self, driver: Driver, threads: int) -> None:
         self._lanes = [_Lane(driver) for _ in range(min(threads, _MAX_LANES))]
-        self._pool = ThreadPoolExecutor(len(self._lanes), thread_name_prefix="auricle-copy")
+        self._helpers = [Worker() for _ in self._lanes[1:]]
 
     def upload(self, copies: Iterable[Copy]) -> None:
         self._share(_Lane.upload, _chunks(copies))
@@ -78,7 +79,8 @@ class Transfers:
         self._share(_Lane.download, chunks)
 
     def free(self) -> None:
-        self._pool.shutdown(wait=False)
+        for helper in self._helpers:
+            helper.stop()
         for lane in self._lanes:
             lane.free()
 
@@ -89,7 +91,7 @@ class Transfers:
             for chunk in chunks[lane * len(chunks) // count : (lane + 1) * len(chunks) // count]:
                 action(self._lanes[lane], chunk)
 
-        others = [self._pool.submit(work, lane) for lane in range(1, count)]
+        others = [self._helpers[lane - 1].submit(work, lane) for lane in range(1, count)]
         try:
             work(0)
         finally:

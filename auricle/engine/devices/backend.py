@@ -47,8 +47,6 @@ class Backend:
             if not self.handle:
                 raise DeviceError(f"{self.name} could not be started")
             self.buffer_type = ggml.ggml_backend_get_default_buffer_type(self.handle)
-        if self.is_cpu:
-            ggml.ggml_backend_cpu_set_n_threads(self.handle, self.threads)
         remote.users[self._remote_use] += self.kind == "rpc"
 
     def exclusive(self) -> AbstractContextManager[Any]:
@@ -90,9 +88,12 @@ class Backend:
     def supports(self, value: Value) -> bool:
         return bool(ggml.ggml_backend_dev_supports_op(self.device.handle, value))
 
-    def compute(self, graph: Any) -> None:
+    def compute(self, graph: Any, alone: bool = False) -> None:
+        """`alone` keeps a CPU to one thread."""
         if not ggml.ggml_graph_n_nodes(graph):
             return  # RPC aborts on an empty graph
+        if self.is_cpu:
+            ggml.ggml_backend_cpu_set_n_threads(self.handle, 1 if alone else self.threads)
         status = ggml.ggml_backend_graph_compute(self.handle, graph)
         if status == ggml.GGML_STATUS_ALLOC_FAILED:
             raise self.out_of_memory("its working space")
@@ -100,7 +101,7 @@ class Backend:
             raise DeviceError(f"{self.name} failed to compute (ggml status {status})")
 
     def out_of_memory(self, purpose: str) -> OutOfMemory:
-        return OutOfMemory(f"{self.name} has too little free memory for {purpose}")
+        return OutOfMemory(f"out of memory: {self.name} has too little free for {purpose}")
 
     def free(self) -> None:
         ggml.ggml_backend_free(self.handle)

@@ -48,7 +48,11 @@ class Context:
 
     def __init__(self, tensors: int, spare_bytes: int = 0) -> None:
         self.size = int(tensors * ggml.ggml_tensor_overhead() + spare_bytes)
-        self.handle = ggml.ggml_init(ggml.ggml_init_params(self.size, None, True))
+        # ggml aborts if it cannot get memory, so NumPy gets it. ggml wants multiples of 16.
+        self._memory = np.empty(self.size + 32, np.uint8)
+        start = self._memory.ctypes.data + -self._memory.ctypes.data % 16
+        room = self.size + -self.size % 16
+        self.handle = ggml.ggml_init(ggml.ggml_init_params(room, start, True))
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
         """`context.add(a, b)` is `ggml_add(context, a, b)`."""
@@ -76,22 +80,15 @@ class Context:
         destinations = [last - axes.index(last - axis) for axis in range(len(axes))]
         return self.permute(x, *destinations, *range(len(axes), 4))
 
-    def custom(
-        self, shape: Shape, dtype: str, operands: Sequence[Value], function: Any = 0, data: int = 0
-    ) -> Value:
-        """A node that ggml allocates, and computes on the CPU by calling `function` with `data`."""
-        return self.custom_4d(
-            DTYPES[dtype][0],
-            *extents(shape),
-            (ctypes.POINTER(ggml.ggml_tensor) * len(operands))(*operands),
-            len(operands),
-            ctypes.cast(function, ggml.ggml_custom_op_t),
-            ggml.GGML_N_TASKS_MAX,
-            data,
-        )
+    def custom(self, shape: Shape, dtype: str, operands: Sequence[Value]) -> Value:
+        """A node that ggml allocates, and must never compute."""
+        listed = (ctypes.POINTER(ggml.ggml_tensor) * len(operands))(*operands), len(operands)
+        nothing = ctypes.cast(0, ggml.ggml_custom_op_t)
+        return self.custom_4d(DTYPES[dtype][0], *extents(shape), *listed, nothing, 1, None)
 
     def free(self) -> None:
         ggml.ggml_free(self.handle)
+        del self._memory
 
 
 def upload(value: Value, array: NDArray[Any], offset: int = 0) -> None:

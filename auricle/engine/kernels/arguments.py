@@ -59,3 +59,7 @@ class RowsArgs(Structure):
         ("norm", NormSpec),
         ("finish", FinishSpec),
     )
+
+
+class KernelCall(Structure):
+    _fields_ = _fields(c_void_p, "run args")

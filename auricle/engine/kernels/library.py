@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from ...aliases import Precision
 from ...errors import AuricleWarning, DeviceError
 from ..devices.execution import KERNELS_VARIABLE, wanted_kernels
+from ..devices.worker import side_by_side
 from .instruction_sets import InstructionSet, for_this_machine
 
 _FOLDER = Path(__file__).parent
@@ -26,7 +26,11 @@ class Kernels:
         self.name = path.stem
         self._library = ctypes.CDLL(str(path))
         self.pack_matrix = self._function("pack_matrix", c_void_p, c_int64, c_int64, c_void_p)
-        self.pack_matrix.restype = None
+        self.start_team = self._function("start_team", c_int64)
+        self.run_calls = self._function("run_calls", c_void_p, c_void_p, c_int64)
+        self.end_team = self._function("end_team", c_void_p)
+        self.start_team.restype = c_void_p
+        self.pack_matrix.restype = self.run_calls.restype = self.end_team.restype = None
         self.matrix_words = self._function("matrix_words", c_int64, c_int64)
         self.product_scratch_words = self._function("product_scratch_words", c_void_p)
         self.attention_scratch_words = self._function("attention_scratch_words", c_void_p)
@@ -42,8 +46,7 @@ class Kernels:
             operations: int = self._spin_tile(200_000)
             return operations / (time.perf_counter() - started) / 1e9
 
-        with ThreadPoolExecutor(threads) as pool:
-            return sum(pool.map(spin, range(threads)))
+        return sum(side_by_side(spin, list(range(threads))))
 
     def address(self, function: str) -> c_void_p:
         return ctypes.cast(self._library[f"auricle_{function}"], c_void_p)

@@ -1,11 +1,13 @@
-"""Lowers the coarse ops to the tuned kernels, as custom nodes of the ggml graph."""
+"""Lowers the coarse ops to the tuned CPU kernels."""
 
 from __future__ import annotations
 
 import ctypes
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
+import ggml
 import numpy as np
 
 from ...aliases import Shape
@@ -15,18 +17,22 @@ from ..graph.node import Node, derived, packing_of
 from ..graph.packing import Taps
 from ..stock.attention import is_plain_attention
 from ..stock.base import Weights
-from ..stock.lowering import StockLowering
+from ..stock.mixed import MixedLowering
 from .arguments import (
     LEVEL_BIASES,
     MAX_HEAD_WIDTH,
     NORMS,
     AttentionArgs,
+    KernelCall,
     ProductArgs,
     RowsArgs,
 )
-from .library import Kernels
+from .team import Team
 
 _CACHE_LINE = 64
+# Stock ops on fewer values than this take about a millisecond on one thread.
+_LITTLE_WORK = 1 << 22
+_PRODUCTS = (ggml.GGML_OP_MUL_MAT, ggml.GGML_OP_FLASH_ATTN_EXT)
 
 
 class _Pointer(NamedTuple):
@@ -36,20 +42,34 @@ class _Pointer(NamedTuple):
     offset: int = 0
 
 
-class TunedLowering(StockLowering):
-    """Whatever it does not override, or declines, takes the stock lowering."""
+class _Call(NamedTuple):
+    kernel: str
+    args: Any
+    pointers: dict[str, _Pointer]
 
-    def __init__(
-        self, kernels: Kernels, backend: Backend, weights: Weights, context: Context
-    ) -> None:
+
+class TunedLowering(MixedLowering[_Call]):
+    def __init__(self, team: Team, backend: Backend, weights: Weights, context: Context) -> None:
         super().__init__(backend, weights, context)
-        self._kernels = kernels
-        self._calls: list[tuple[Any, dict[str, _Pointer]]] = []
+        self._team, self._kernels = team, team.kernels
+
+    def series(self, calls: Sequence[_Call]) -> Callable[[], None]:
+        listed = [
+            KernelCall(self._kernels.address(c.kernel), ctypes.addressof(c.args)) for c in calls
+        ]
+        return partial(self._team.run, (KernelCall * len(calls))(*listed))
+
+    def stock_series(self, graph: Any, nodes: range) -> Callable[[], None]:
+        """Little work does not wake ggml's threads, which would then spin beside the team."""
+        values = [ggml.ggml_graph_node(graph, index) for index in nodes]
+        has_product = any(value.contents.op in _PRODUCTS for value in values)
+        is_little = not has_product and sum(map(ggml.ggml_nelements, values)) < _LITTLE_WORK
+        return partial(self.backend.compute, self.part_of(graph, nodes), alone=is_little)
 
     def bind(self) -> int:
-        words = max((args.work.scratch_words for args, _ in self._calls), default=0)
+        words = max((call.args.work.scratch_words for call in self.calls.values()), default=0)
         self._scratch = np.zeros(4 * words * self.backend.threads + _CACHE_LINE, np.uint8)
-        for args, pointers in self._calls:
+        for _, args, pointers in self.calls.values():
             args.work.scratch = self._scratch.ctypes.data + -self._scratch.ctypes.data % _CACHE_LINE
             for path, (value, offset) in pointers.items():
                 *parents, name = path.split(".")
@@ -114,7 +134,7 @@ class TunedLowering(StockLowering):
             ctypes.byref(args), packing.rows, packing.max_clips
         )
 
-        # A custom op has no barrier, so the two phases are two nodes.
+        # A kernel has no barrier, so the two phases are two calls.
         key_bounds = {"key_bounds": self._bounds(keys)}
         pointers = {"keys": _Pointer(k, k_at), "values": _Pointer(v, v_at), **key_bounds}
         packed = self._call("pack_heads", (words,), args, pointers, "packed")
@@ -189,9 +209,8 @@ class TunedLowering(StockLowering):
         self, kernel: str, shape: Shape, args: Any, pointers: dict[str, _Pointer], output: str
     ) -> Value:
         operands = [pointer.value for pointer in pointers.values() if pointer.value]
-        function = self._kernels.address(kernel)
-        result = self.g.custom(shape, "f32", operands, function, ctypes.addressof(args))
-        self._calls.append((args, {**pointers, output: _Pointer(result)}))
+        result = self.g.custom(shape, "f32", operands)
+        self.add_call(result, _Call(kernel, args, {**pointers, output: _Pointer(result)}))
         return result
 
 

@@ -18,6 +18,7 @@ from ..devices.execution import KERNELS_VARIABLE, Execution, wanted_kernels
 from ..devices.registry import Device
 from ..kernels.library import choose_instruction_set, load_kernels
 from ..kernels.lowering import TunedLowering
+from ..kernels.team import Team
 from ..stock.base import Lowering, Weights
 from ..stock.lowering import StockLowering
 
@@ -37,8 +38,8 @@ def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
     if execution.lowering in ("stock", "plain") or wanted_kernels() == "stock":
         return Lowerer()
     if backend.is_cpu and (kernels := load_kernels(backend.precision)):
-        peak_gops = partial(kernels.peak_gops, backend.threads)
-        return Lowerer(partial(TunedLowering, kernels), True, kernels.has_activation, peak_gops)
+        team, peak = Team(kernels, backend.threads), partial(kernels.peak_gops, backend.threads)
+        return Lowerer(partial(TunedLowering, team), True, kernels.has_activation, peak, team.free)
     # The CUDA kernels have yet to run on a GPU, so they are taken only when asked for.
     if backend.kind == "cuda" and (execution.lowering != "best" or wanted_kernels() == "cuda"):
         try:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from ...errors import OutOfMemory
 from ..devices.backend import Backend
 from ..devices.execution import Execution
 from ..devices.registry import forked_error
+from ..devices.worker import Worker
 from ..graph.module import Module
 from ..graph.node import Node
 from .lowerers import Lowerer, choose_lowerer
@@ -37,35 +39,23 @@ class Session:
     parent, but works on a fresh one.
     """
 
-    _lock: threading.Lock
-    _worker: ThreadPoolExecutor
-
     def __init__(
         self, module: Module, weights: Mapping[str, ArrayLike], execution: Execution
     ) -> None:
         self.backend = Backend(execution)
+        self._weights = WeightStore(self.backend, module, weights)
+        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
         try:
             self.lowerer = choose_lowerer(self.backend, execution)
+            self._keeper = _Keeper(self._plans, self._weights, self.lowerer, self.backend)
         except BaseException:
             self.backend.free()
             raise
-        self._weights = WeightStore(self.backend, module, weights)
-        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
-        self._owner = os.getpid()
-        self._free = weakref.finalize(
-            self, _free, self._plans, self._weights, self.lowerer, self.backend, self._owner
-        )
-        self._start_worker()
-        _sessions.add(self)
+        weakref.finalize(self, self._keeper.release).atexit = False
 
     def submit(self, work: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
         """Queues work for the session's thread, the only one that may touch plans."""
-        if not self.backend.is_cpu and os.getpid() != self._owner:
-            raise forked_error(self.backend.name)
-        with self._lock:
-            if self._closed:
-                raise ValueError("the model is closed")
-            return self._worker.submit(_exclusively, self.backend, work, *arguments)
+        return self._keeper.submit(work, *arguments)
 
     def plan(self, key: Hashable, trace: Trace) -> Plan:
         """The plan kept under `key`, built from `trace`'s inputs and outputs if there is none."""
@@ -89,25 +79,72 @@ class Session:
         self.submit(_drop_plans, self._plans).result()
 
     def close(self) -> None:
+        self._keeper.release()
+        self._keeper.join()
+
+
+class _Keeper:
+    """The session's thread and its memory. Only that thread frees it, so never under a kernel."""
+
+    def __init__(
+        self,
+        plans: OrderedDict[Hashable, Plan],
+        weights: WeightStore,
+        lowerer: Lowerer,
+        backend: Backend,
+    ) -> None:
+        self._plans, self._weights, self._lowerer, self._backend = plans, weights, lowerer, backend
+        self._is_released = self._is_foreign = False
+        # The garbage collector may release it on a thread that is submitting.
+        self._lock = threading.RLock()
+        self._worker: Worker | None = Worker()
+        _keepers.add(self)
+
+    def submit(self, work: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+        if self._is_foreign:
+            raise forked_error(self._backend.name)
         with self._lock:
-            self._closed = True
-        self._worker.shutdown()
-        self._free()
+            if self._is_released:
+                raise ValueError("the model is closed")
+            self._worker = self._worker or Worker()
+            return self._worker.submit(self._exclusively, work, *arguments)
 
-    def _start_worker(self) -> None:
-        self._closed = not self._free.alive
-        self._lock = threading.Lock()
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="auricle")
+    def release(self) -> None:
+        with self._lock:
+            was_released, self._is_released = self._is_released, True
+            if self._worker:
+                if not was_released:
+                    self._worker.submit(self._exclusively, self._free)
+                self._worker.stop()
+            elif not was_released and not self._is_foreign:
+                self._free()
 
-    def _after_fork(self) -> None:
+    def join(self) -> None:
+        if self._worker:
+            self._worker.join()
+
+    def wait_until_idle(self) -> None:
+        if self._is_released:
+            self.join()
+        elif self._worker:
+            self._worker.submit(int).result()
+
+    def after_fork(self) -> None:
         # The parent's thread may have been midway through a plan, so none can be trusted.
         self._plans.clear()
-        self._start_worker()
+        # A child's handles to another device are its parent's.
+        self._is_foreign = not self._backend.is_cpu
+        self._lock, self._worker = threading.RLock(), None
 
+    def _exclusively(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
+        with self._backend.exclusive():
+            return work(*arguments)
 
-def _exclusively(backend: Backend, work: Callable[..., _Result], *arguments: Any) -> _Result:
-    with backend.exclusive():
-        return work(*arguments)
+    def _free(self) -> None:
+        _drop_plans(self._plans)
+        self._weights.free()
+        self._lowerer.free()
+        self._backend.free()
 
 
 def _drop_plans(plans: OrderedDict[Hashable, Plan]) -> None:
@@ -115,27 +152,18 @@ def _drop_plans(plans: OrderedDict[Hashable, Plan]) -> None:
         plans.popitem()[1].free()
 
 
-def _free(
-    plans: OrderedDict[Hashable, Plan],
-    weights: WeightStore,
-    lowerer: Lowerer,
-    backend: Backend,
-    owner: int,
-) -> None:
-    # A forked child's handles to another device are its parent's.
-    if backend.is_cpu or os.getpid() == owner:
-        with backend.exclusive():
-            _drop_plans(plans)
-            weights.free()
-            lowerer.free()
-            backend.free()
+def _after_fork() -> None:
+    for keeper in _keepers:
+        keeper.after_fork()
 
 
-def _restart_sessions() -> None:
-    for session in _sessions:
-        session._after_fork()
+@atexit.register
+def _wait_until_idle() -> None:
+    """Drivers do not expect a process to end during a call. Ctrl-C may cut this short."""
+    for keeper in list(_keepers):
+        keeper.wait_until_idle()
 
 
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+_keepers: weakref.WeakSet[_Keeper] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_sessions)
+    os.register_at_fork(after_in_child=_after_fork)

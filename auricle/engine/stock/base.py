@@ -97,12 +97,15 @@ class Lowering(ABC):
 
     def program(self, graph: Any, nodes: range) -> Callable[[], None]:
         """What starts these nodes of the bound graph. `wait` and `read` await their end."""
+        return partial(self.backend.compute, self.part_of(graph, nodes))
+
+    def part_of(self, graph: Any, nodes: range) -> Any:
         if len(nodes) < ggml.ggml_graph_n_nodes(graph):
             self._parts.append(Context(0, ggml.ggml_graph_overhead_custom(len(nodes), False)))
             whole, graph = graph, self._parts[-1].new_graph_custom(len(nodes), False)
             for index in nodes:
                 ggml.ggml_graph_add_node(graph, ggml.ggml_graph_node(whole, index))
-        return partial(self.backend.compute, graph)
+        return graph
 
     def wait(self) -> None:  # noqa: B027
         """ggml's computing has ended when it returns."""

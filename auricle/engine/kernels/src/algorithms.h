@@ -8,4 +8,5 @@
 #include "attention.h"
 #include "product.h"
 #include "rows.h"
+#include "team.h"
 #include "time_norm.h"

@@ -174,8 +174,8 @@ INLINE int64_t query_blocks(const attention_args *args, int64_t clip) {
     return parts_of(clip_length(args->query_bounds, clip), BLOCK_ROWS);
 }
 
-void auricle_attention(void *node, int thread, int threads, void *attention) {
-    (void)node;
+void auricle_attention(int thread, int threads, void *attention) {
+    (void)threads;
     attention_args *args = attention;
     attention_scratch *scratch = (attention_scratch *)scratch_of(&args->work, thread);
     int64_t tasks = 0;
@@ -185,7 +185,7 @@ void auricle_attention(void *node, int thread, int threads, void *attention) {
     /* Tasks run through clips, then heads, then blocks: any number of threads stays busy, and a
      * head's keys stay in the cache. */
     int64_t clip = 0, clip_task = 0;
-    for (int64_t task; claim_task(&args->work, tasks, threads, &task);) {
+    for (int64_t task; claim_task(&args->work, tasks, &task);) {
         while (task - clip_task >= args->heads * query_blocks(args, clip))
             clip_task += args->heads * query_blocks(args, clip++);
         const int64_t head = (task - clip_task) / query_blocks(args, clip);

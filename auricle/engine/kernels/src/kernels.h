@@ -1,8 +1,8 @@
 /* What each library exports: one number format on one instruction set. arguments.py mirrors these
  * structs.
  *
- * A kernel has the signature of a ggml custom op: every thread calls it once, and together they
- * work through one queue of tasks. No result depends on which thread, or which neighbouring rows,
+ * Any of `threads` threads may call a kernel, and together they work through one queue of
+ * tasks. No result depends on which thread, or which neighbouring rows,
  * it was computed with.
  *
  * Rows of several clips lie end to end. A `bounds` array says where: the number of clips, the first
@@ -22,7 +22,7 @@ typedef int32_t word __attribute__((may_alias));
 enum norm_kind { NORM_NONE, NORM_LAYER, NORM_RMS };
 
 typedef struct {
-    _Atomic int64_t next_task; /* zero before a run, and again after it */
+    _Atomic int64_t next_task; /* zero before a run */
     float *scratch;            /* `scratch_words` for each thread */
     int64_t scratch_words;
 } workspace;
@@ -87,11 +87,21 @@ typedef struct {
 
 #define EXPORT __attribute__((visibility("default")))
 
-EXPORT void auricle_product(void *node, int thread, int threads, void *product);
-EXPORT void auricle_pack_heads(void *node, int thread, int threads, void *attention);
-EXPORT void auricle_attention(void *node, int thread, int threads, void *attention);
-EXPORT void auricle_map_rows(void *node, int thread, int threads, void *rows);
-EXPORT void auricle_time_norm(void *node, int thread, int threads, void *rows);
+/* `args` is one of the structs above. */
+typedef void kernel(int thread, int threads, void *args);
+EXPORT kernel auricle_product, auricle_pack_heads, auricle_attention, auricle_map_rows,
+    auricle_time_norm;
+
+typedef struct {
+    kernel *run;
+    void *args;
+} kernel_call;
+
+/* The thread that runs the calls is one of the team's `threads`. */
+typedef struct team team;
+EXPORT team *auricle_start_team(int64_t threads);
+EXPORT void auricle_run_calls(team *team, const kernel_call *calls, int64_t count);
+EXPORT void auricle_end_team(team *team);
 
 EXPORT void auricle_pack_matrix(const float *matrix, int64_t rows, int64_t depth, word *panels);
 

@@ -87,8 +87,7 @@ static void multiply_rows(const product_args *args, int64_t first_row, int64_t r
     }
 }
 
-void auricle_product(void *node, int thread, int threads, void *product) {
-    (void)node;
+void auricle_product(int thread, int threads, void *product) {
     product_args *args = product;
     const int64_t rows = rows_in_use(args->output_bounds), tiles = parts_of(rows, TILE_ROWS);
     const int64_t outputs = args->output_width / args->groups;
@@ -100,7 +99,7 @@ void auricle_product(void *node, int thread, int threads, void *product) {
     else shares = threads;
     const int64_t share_width = round_up(parts_of(outputs, shares), TILE_COLUMNS);
 
-    for (int64_t task; claim_task(&args->work, args->groups * blocks * shares, threads, &task);) {
+    for (int64_t task; claim_task(&args->work, args->groups * blocks * shares, &task);) {
         const int64_t column = task % shares * share_width, block = task / shares % blocks;
         const int64_t first_row = block * tiles / blocks * TILE_ROWS;
         const int64_t end_row = smaller((block + 1) * tiles / blocks * TILE_ROWS, rows);

@@ -7,11 +7,11 @@
 
 #define ROWS_PER_TASK 32
 
-void auricle_map_rows(void *node, int thread, int threads, void *rows) {
-    (void)node, (void)thread;
+void auricle_map_rows(int thread, int threads, void *rows) {
+    (void)thread, (void)threads;
     rows_args *args = rows;
     const int64_t count = rows_in_use(args->bounds), width = args->width;
-    for (int64_t task; claim_task(&args->work, parts_of(count, ROWS_PER_TASK), threads, &task);) {
+    for (int64_t task; claim_task(&args->work, parts_of(count, ROWS_PER_TASK), &task);) {
         const int64_t end = smaller((task + 1) * ROWS_PER_TASK, count);
         for (int64_t row = task * ROWS_PER_TASK; row < end; row++) {
             const int64_t picked = args->picked_rows ? args->picked_rows[row] : row;

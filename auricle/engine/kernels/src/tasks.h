@@ -10,11 +10,8 @@ INLINE int64_t parts_of(int64_t total, int64_t part) { return (total + part - 1)
 INLINE int64_t round_up(int64_t total, int64_t part) { return ROUND_UP(total, part); }
 
 /* Threads claim tasks as they come free, so one that the system holds up delays nobody. */
-INLINE bool claim_task(workspace *work, int64_t tasks, int threads, int64_t *task) {
+INLINE bool claim_task(workspace *work, int64_t tasks, int64_t *task) {
     *task = atomic_fetch_add_explicit(&work->next_task, 1, memory_order_relaxed);
-    /* Every thread is turned away exactly once. The last one rewinds the queue. */
-    if (*task == tasks + threads - 1)
-        atomic_store_explicit(&work->next_task, 0, memory_order_relaxed);
     return *task < tasks;
 }
 

@@ -60,12 +60,11 @@ static void normalise_slice(const rows_args *args, int64_t clip, int64_t first, 
     }
 }
 
-void auricle_time_norm(void *node, int thread, int threads, void *rows) {
-    (void)node, (void)thread;
+void auricle_time_norm(int thread, int threads, void *rows) {
+    (void)thread, (void)threads;
     rows_args *args = rows;
     const int64_t slices = parts_of(args->width, SLICE_CHANNELS);
-    for (int64_t task;
-         claim_task(&args->work, clip_count(args->bounds) * slices, threads, &task);) {
+    for (int64_t task; claim_task(&args->work, clip_count(args->bounds) * slices, &task);) {
         const int64_t first = task % slices * SLICE_CHANNELS;
         normalise_slice(args, task / slices, first, smaller(args->width - first, SLICE_CHANNELS));
     }

@@ -1,0 +1,64 @@
+"""What the tuned lowerings share.
+
+Each call of a kernel is a custom node of the ggml graph, so that ggml plans its memory. ggml never
+runs those nodes: the lowering runs each series of them, and ggml the stock nodes in between.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any, Generic, TypeVar
+
+import ggml
+
+from ..devices.backend import Backend
+from ..devices.context import Context, Value, is_view
+from .base import Weights
+from .lowering import StockLowering
+
+_Call = TypeVar("_Call")
+
+
+class MixedLowering(StockLowering, Generic[_Call]):
+    """Whatever a subclass does not override, or declines, takes the stock lowering."""
+
+    def __init__(self, backend: Backend, weights: Weights, context: Context) -> None:
+        super().__init__(backend, weights, context)
+        self.calls: dict[int, _Call] = {}
+
+    @abstractmethod
+    def series(self, calls: Sequence[_Call]) -> Callable[[], None]:
+        """What starts these calls, in order."""
+
+    def stock_series(self, graph: Any, nodes: range) -> Callable[[], None]:
+        return super().program(graph, nodes)
+
+    def add_call(self, result: Value, call: _Call) -> None:
+        self.calls[_identity(result)] = call
+
+    def supports(self, value: Value) -> bool:
+        return _identity(value) in self.calls or super().supports(value)
+
+    def program(self, graph: Any, nodes: range) -> Callable[[], None]:
+        values = {index: ggml.ggml_graph_node(graph, index) for index in nodes}
+        calls = {i: self.calls.get(_identity(v)) for i, v in values.items() if not is_view(v)}
+        actions: list[Callable[[], None]] = []
+        for is_stock, grouped in groupby(calls, lambda index: calls[index] is None):
+            places = list(grouped)
+            if is_stock:
+                actions += [self.wait, self.stock_series(graph, range(places[0], places[-1] + 1))]
+            else:
+                actions.append(self.series([call for i in places if (call := calls[i])]))
+
+        def run() -> None:
+            for action in actions:
+                action()
+
+        return run
+
+
+def _identity(value: Value) -> int:
+    return ctypes.addressof(value.contents)
