@@ -20,6 +20,18 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("auricle", appauthor=False)
 
 
+def absolute(path: str | os.PathLike[str]) -> str:
+    """As `os.path.abspath`, except that `..` after a link leads where the system would go."""
+    if ".." not in os.fspath(path) or os.name == "nt":
+        return os.path.abspath(path)
+    found = "/"
+    for part in Path(path).absolute().parts[1:]:
+        if part == ".." and os.path.islink(found):
+            found = os.path.realpath(found)
+        found = os.path.dirname(found) if part == ".." else os.path.join(found, part)
+    return found
+
+
 def partial_file(folder: Path, tag: str) -> Path:
     return folder / f"{PARTIAL_PREFIX}{tag}{PARTIAL_SUFFIX}"
 

@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 KIT, WORK = ROOT / "build/gpu-kit", ROOT / "build/gpu-work"
 KERNELS = ROOT / "auricle/engine/kernels"
 MODELS = "openai/whisper-tiny openai/whisper-base"
-WHEELS = ("cffi", "gguf", "pycparser", "soundfile", "soxr")
+WHEELS = ("cffi", "gguf", "pycparser", "soundfile", "soxr", "xxhash")
 TABLE = ("tests/engine", "tests/modules", "tests/models")
 STEPS = ("build", "table", "accuracy", "race", "threads")
 

@@ -17,18 +17,33 @@ from .recording import BLOCK_FRAMES, MAX_CHANNELS, MAX_RATE, MIN_RATE, Recording
 _MOST_SPEAKERS = 8
 
 
-def array_recording(name: str, samples: Any, rate: Any) -> Recording:
+def array_recording(name: str, samples: Any, rate: Any, is_bare: bool) -> Recording:
     if isinstance(samples, list | tuple) and not all(isinstance(item, Real) for item in samples):
         raise TypeError(
             "a list must hold samples: for several clips use encode_many, for channels np.stack, "
             "and for the rate sample_rate="
         )
     array, rate = _numbers(name, samples), checked_rate(rate)
-    return Recording(name, rate, _blocks(name, [array]), max(array.shape) / rate)
+    doubt = None
+    if is_bare and array.ndim == 2 and 2 < min(array.shape) <= MAX_CHANNELS:
+        doubt = (
+            f"shape {array.shape} is taken for {min(array.shape)} channels, and averaged; for a "
+            "batch of clips use encode_many, and for one channel pass channel="
+        )
+    return Recording(name, rate, _blocks(name, [array]), max(array.shape) / rate, doubt)
 
 
 def live_recording(name: str, arrays: Iterable[Any], rate: Any) -> Recording:
     return Recording(name, checked_rate(rate), _blocks(name, arrays, live=True))
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """Also takes what NumPy will not: a PyTorch tensor that needs a gradient, and bfloat16."""
+    if hasattr(values, "detach"):
+        values = values.detach()
+    if str(getattr(values, "dtype", "")).endswith("bfloat16"):
+        values = values.float() if hasattr(values, "float") else values.astype(np.float32)
+    return np.asarray(values)
 
 
 def checked_rate(rate: Any) -> float:
@@ -36,7 +51,7 @@ def checked_rate(rate: Any) -> float:
         raise ValueError("sample_rate is required for an array, which does not carry its own")
     if isinstance(rate, bool) or not isinstance(rate, Real):
         raise TypeError(f"sample_rate must be a number, got {rate!r}")
-    if not MIN_RATE <= float(rate) <= MAX_RATE:
+    if rate < MIN_RATE or not rate <= MAX_RATE:
         raise ValueError(f"sample_rate must be from {MIN_RATE:,} to {MAX_RATE:,} Hz, got {rate}")
     return float(rate)
 
@@ -80,7 +95,7 @@ def _check_integer_scale(name: str, array: NDArray[Any]) -> bool:
 
 
 def _numbers(name: str, samples: Any) -> NDArray[Any]:
-    array = np.asarray(samples)
+    array = as_array(samples)
     if array.dtype.kind not in "fiu" or array.ndim == 0:
         raise TypeError(
             "audio must be a path, bytes, a binary file or an array of floats or integers, "

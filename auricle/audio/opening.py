@@ -26,6 +26,7 @@ def open_audio(
     audio: Any, sample_rate: float | None = None, live: bool = False
 ) -> Iterator[Recording]:
     """`sample_rate` is for bare arrays: everything else carries its own."""
+    is_bare = not isinstance(audio, Mapping) and not hasattr(audio, "get_all_samples")
     if isinstance(audio, Mapping):
         audio, sample_rate = _from_dataset(audio, sample_rate)
     elif hasattr(audio, "get_all_samples"):
@@ -46,7 +47,7 @@ def open_audio(
     elif live:
         yield live_recording("the audio stream", audio, sample_rate)
     else:
-        yield array_recording("the audio array", audio, sample_rate)
+        yield array_recording("the audio array", audio, sample_rate, is_bare)
 
 
 def is_file(audio: Any) -> bool:
@@ -61,9 +62,12 @@ def is_series_of_blocks(audio: Any) -> bool:
 
 
 def _from_dataset(entry: Mapping[str, Any], sample_rate: float | None) -> tuple[Any, Any]:
+    rates = [rate for key in ("sampling_rate", "sample_rate") if (rate := entry.get(key))]
+    if len(rates) == 2 and rates[0] != rates[1]:
+        raise ValueError(f"an audio dict has sampling_rate {rates[0]}, but sample_rate {rates[1]}")
     for key in ("array", "raw", "bytes", "path"):
         if entry.get(key) is not None:
-            return entry[key], entry.get("sampling_rate") or sample_rate
+            return entry[key], rates[0] if rates else sample_rate
     raise ValueError(
         f"an audio dict needs 'array' and 'sampling_rate', 'bytes' or 'path'; got {list(entry)}"
     )

@@ -17,12 +17,16 @@ BLOCK_FRAMES = 1 << 16
 
 @dataclass(frozen=True)
 class Recording:
-    """`blocks` have the shape (frames, channels). `seconds` is a guess, for progress bars."""
+    """`blocks` have the shape (frames, channels). `seconds` is a guess, for progress bars.
+
+    `doubt` says why its channels may be no channels, for a caller that is about to mix them.
+    """
 
     name: str
     rate: float
     blocks: Iterator[Floats]
     seconds: float | None = None
+    doubt: str | None = None
 
 
 def check_claims(name: str, rate: float, channels: int, seconds: float | None) -> None:

@@ -14,13 +14,14 @@ from typing import NoReturn
 import click
 
 from .. import __version__
-from ..errors import AuricleError
+from ..errors import AuricleError, is_out_of_memory
 from ..files import cause_of
 from .bench import bench
 from .embed import embed
 from .models import cache, convert, devices, info
 from .plot import plot
 from .printing import say
+from .stopping import Stopped, stopped_by_signals
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -31,7 +32,8 @@ def command() -> None:
     \b
     Start with:  auricle embed talk.flac -o talk.npy
 
-    Exit status: 0 when all is done, 1 when an input failed, 2 on bad usage, 130 on Ctrl-C.
+    Exit status: 0 when all is done, 1 when an input failed, 2 on bad usage, 130 on Ctrl-C,
+    143 on SIGTERM.
     """
 
 
@@ -42,7 +44,8 @@ for subcommand in (embed, convert, info, cache, devices, bench, plot):
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Idle BLAS threads spin for a while after NumPy starts, and nothing here needs them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    sys.exit(run(arguments))
+    with stopped_by_signals():
+        sys.exit(run(arguments))
 
 
 def run(arguments: Sequence[str] | None) -> int:
@@ -56,14 +59,20 @@ def run(arguments: Sequence[str] | None) -> int:
         except (click.Abort, KeyboardInterrupt):
             say("interrupted")
             return 130
-        except AuricleError as error:
-            say(f"error: {error}")
-        except OSError as error:
-            say(
-                f"error: {error.filename}: {cause_of(error)}"
-                if error.filename
-                else f"error: {error}"
-            )
-        except MemoryError:
-            say("error: out of memory")
-        return 1
+        except Stopped as stopped:
+            say("terminated")
+            return stopped.status
+        except Exception as error:
+            if not (problem := _problem(error)):
+                raise
+            say(f"error: {problem}")
+            return 1
+
+
+def _problem(error: Exception) -> str | None:
+    """None for what can only be a fault of Auricle's own."""
+    if is_out_of_memory(error):
+        return "out of memory"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {cause_of(error)}"
+    return str(error) if isinstance(error, AuricleError | OSError) else None

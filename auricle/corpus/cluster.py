@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -127,7 +128,8 @@ def _connected(address: str) -> Iterator[Any]:
             logging.getLogger("ray.data").setLevel(logging.ERROR)
             dashboard = {"include_dashboard": False} if address == "local" else {}
             try:
-                ray.init(address, logging_level=logging.ERROR, **dashboard)
+                with _keeping_handler(signal.SIGTERM):
+                    ray.init(address, logging_level=logging.ERROR, **dashboard)
             except (ConnectionError, ValueError, RuntimeError) as error:
                 raise CorpusError(f"Ray at {address} cannot be reached: {error}") from None
             ray.data.DataContext.get_current().enable_progress_bars = False
@@ -136,6 +138,17 @@ def _connected(address: str) -> Iterator[Any]:
     finally:
         if is_ours:
             ray.shutdown()
+
+
+@contextmanager
+def _keeping_handler(number: int) -> Iterator[None]:
+    """Ray installs its own, and the program's signals are not ours to change."""
+    handler = signal.getsignal(number)
+    try:
+        yield
+    finally:
+        if handler is not None and signal.getsignal(number) is not handler:
+            signal.signal(number, handler)
 
 
 @contextmanager

@@ -13,8 +13,9 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from ..errors import CorpusError
-from ..files import partial_file, replacing
+from ..files import absolute, partial_file, replacing
 from .array_files import ARRAY_FORMATS, DTYPES
+from .failures import Failure, FailureList, as_text, lists_in
 from .items import STATE_FOLDER, Item, check_id_is_a_path
 from .journal import Done, delete_journals, read_journals
 from .tables import TABLE_FORMATS, check_can_use
@@ -37,7 +38,7 @@ class Destination:
     def checked(
         output: str | os.PathLike[str], format: str | None, dtype: str, shard: str
     ) -> Destination:
-        path = Path(os.path.abspath(output))
+        path = Path(absolute(output))
         is_folder = path.is_dir() or os.fspath(output).endswith(("/", os.sep))
         suffix = "" if is_folder else path.suffix.lower()[1:]
         if dtype not in DTYPES:
@@ -67,20 +68,33 @@ class Destination:
     def record(self) -> Path:
         return self.state / "job.json"
 
-    @property
-    def failures(self) -> Path:
-        name = f"failures{self.shard}.jsonl"
-        return Path(f"{self.path}.{name}") if self.is_table else self.path / name
+    def failure_lists(self) -> list[FailureList]:
+        """Every shard's."""
+        return [*lists_in(*self._failures_home), *lists_in(self.state)]
 
-    def all_failures(self) -> list[Path]:
-        """Every shard's file."""
-        start = self.failures.name.rpartition("failures")[0] + "failures"
-        files = self.failures.parent.iterdir()
-        return [
-            f
-            for f in files
-            if f.name.startswith(start) and f.suffix == ".jsonl" and _is_shard(f.stem[len(start) :])
-        ]
+    def forget_failures(self) -> None:
+        """Only the other shards of this same split have lists that still stand."""
+        shards = int(self.shard.rpartition("-of-")[2] or 1)
+        for listed in self.failure_lists():
+            if listed.shards != shards or listed.path.name.endswith(self._failures_name):
+                listed.path.unlink(missing_ok=True)
+
+    def write_failures(self, failures: Iterable[Failure]) -> Path:
+        folder, prefix = self._failures_home
+        path = folder / f"{prefix}{self._failures_name}"
+        # This run has removed any list of its own, so what has that name is the user's.
+        path = self.state / self._failures_name if os.path.lexists(path) else path
+        with self.replacing(path) as file:
+            file.write(as_text(failures))
+        return path
+
+    @property
+    def _failures_home(self) -> tuple[Path, str]:
+        return (self.path.parent, f"{self.path.name}.") if self.is_table else (self.path, "")
+
+    @property
+    def _failures_name(self) -> str:
+        return f"failures{self.shard}.jsonl"
 
     def path_for(self, name: str) -> str:
         return os.path.join(self.path, f"{name}.{self.format}")
@@ -107,15 +121,28 @@ class Destination:
             yield file
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(
+        self,
+        model: str,
+        settings: Mapping[str, Any],
+        defaults: Mapping[str, Any],
+        items: Iterable[Item],
+        overwrite: bool,
+    ) -> Iterator[None]:
+        """Holds this shard's lock, which tells other runs that these settings are in use."""
         self.state.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.state / f"run{self.shard}.lock")
         try:
-            with FileLock(self.state / f"run{self.shard}.lock", timeout=0):
-                self._sweep()
-                yield
-                self._sweep()
-        except Timeout:
-            raise CorpusError(f"{self.path}: another run is writing to it; use --shard") from None
+            with self.shared_lock():
+                if _is_held(lock):
+                    raise CorpusError(f"{self.path}: another run is writing to it; use --shard")
+                self._settle(model, settings, defaults, items, overwrite)
+                lock.acquire()
+            self._sweep()
+            yield
+            self._sweep()
+        finally:
+            lock.release()
 
     def shared_lock(self) -> FileLock:
         return FileLock(self.state / "job.lock")
@@ -137,7 +164,7 @@ class Destination:
                     "output, or replace them with --overwrite"
                 )
 
-    def settle(
+    def _settle(
         self,
         model: str,
         settings: Mapping[str, Any],
@@ -149,24 +176,28 @@ class Destination:
 
         A job from before a setting existed was made with its default.
         """
-        with self.shared_lock():
-            if recorded := self._recorded():
-                recorded["settings"] = {**defaults, **recorded["settings"]}
-            if recorded is None and not overwrite:
-                self.check_is_free(items, {})
-                if self.is_table and os.path.lexists(self.path):
-                    raise _not_ours(str(self.path))
-            if recorded and recorded["settings"] == settings:
-                return
-            if recorded and not overwrite:
-                raise CorpusError(
-                    f"{self.path}: was made with {_differences(recorded, model, settings)}; "
-                    "choose another output, or replace its results with --overwrite"
-                )
-            self._forget(recorded)
-            record = {"format_version": FORMAT_VERSION, "model": model, "settings": settings}
-            with self.replacing(self.record) as file:
-                file.write(json.dumps(record, indent=2).encode())
+        if recorded := self._recorded():
+            recorded["settings"] = {**defaults, **recorded["settings"]}
+        if recorded is None and not overwrite:
+            self.check_is_free(items, {})
+            if self.is_table and os.path.lexists(self.path):
+                raise _not_ours(str(self.path))
+        if recorded and recorded["settings"] == settings:
+            return
+        if recorded and not overwrite:
+            raise CorpusError(
+                f"{self.path}: was made with {_differences(recorded, model, settings)}; "
+                "choose another output, or replace its results with --overwrite"
+            )
+        if any(_is_held(FileLock(lock)) for lock in self.state.glob("run*.lock")):
+            raise CorpusError(
+                f"{self.path}: a run with other settings is still writing to it; "
+                "stop that one, or wait for it"
+            )
+        self._forget(recorded)
+        record = {"format_version": FORMAT_VERSION, "model": model, "settings": settings}
+        with self.replacing(self.record) as file:
+            file.write(json.dumps(record, indent=2).encode())
 
     def _sweep(self) -> None:
         for partial in self.state.glob(partial_file(self.state, f"run{self.shard}.*").name):
@@ -190,21 +221,28 @@ class Destination:
             self.path.unlink(missing_ok=True)
         elif recorded and recorded["settings"]["format"] in ARRAY_FORMATS:
             old = Destination(self.path, recorded["settings"]["format"], self.dtype)
-            for file in map(old.path_for, read_journals(self.state)):
+            for name, done in read_journals(self.state).items():
+                file = old.path_for(name)
                 with suppress(FileNotFoundError, ValueError):
-                    if self.is_inside(os.path.dirname(file)):
+                    # A file of another size has been put there since.
+                    is_ours = not done.input or os.lstat(file).st_size == done.size
+                    if is_ours and self.is_inside(os.path.dirname(file)):
                         os.unlink(file)
         delete_journals(self.state)
-        for failures in self.all_failures():
-            failures.unlink()
+        for listed in self.failure_lists():
+            listed.path.unlink()
+
+
+def _is_held(lock: FileLock) -> bool:
+    try:
+        with lock.acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
 
 
 def _not_ours(file: str) -> CorpusError:
     return CorpusError(f"{file}: exists, from no recorded job; --overwrite replaces it")
-
-
-def _is_shard(text: str) -> bool:
-    return not text or text.replace("-of-", "", 1)[1:].isdecimal()
 
 
 def _differences(recorded: Mapping[str, Any], model: str, settings: Mapping[str, Any]) -> str:

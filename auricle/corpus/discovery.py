@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from ..errors import AuricleWarning, CorpusError
-from ..files import cause_of
+from ..files import absolute, cause_of
 from .items import Item, Naming, distinct
 from .manifests import MANIFEST_SUFFIXES, Row, read_manifest
 
@@ -36,7 +36,7 @@ def discover(inputs: Iterable[str | os.PathLike[str]], naming: Naming) -> list[I
 
 
 def item_of(row: Row, manifest: str | Path, naming: Naming) -> Item:
-    item = naming.item(row.path, os.path.dirname(os.path.abspath(manifest)), row.start, row.end)
+    item = naming.item(row.path, os.path.dirname(absolute(manifest)), row.start, row.end)
     return item._replace(id=row.id) if row.id else item
 
 
@@ -54,7 +54,7 @@ def _is_manifest(given: str) -> bool:
 
 
 def _items(given: str, naming: Naming) -> list[Item]:
-    path = os.path.abspath(given)
+    path = absolute(given)
     if os.path.isdir(given):
         found = [naming.item(file, path) for file in _walk(path) if _is_audio(file)]
     elif is_glob(given):
@@ -115,7 +115,7 @@ def _matches(pattern: str, naming: Naming) -> Iterator[Item]:
         if is_glob(str(Path(*fixed, part))) and glob.has_magic(part):
             break
         fixed.append(part)
-    root, wanted = os.path.abspath(Path(*fixed)), parts[len(fixed) :]
+    root, wanted = absolute(Path(*fixed)), parts[len(fixed) :]
     # A pattern that names an extension is taken at its word.
     any_suffix = not glob.has_magic(os.path.splitext(wanted[-1])[1] or "*")
     for path in _walk(root, float("inf") if "**" in wanted else len(wanted) - 1):

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from ..errors import CorpusError
+from ..files import absolute
 
 STATE_FOLDER = ".auricle"
 
@@ -32,7 +33,7 @@ class Naming:
         self, path: str, root: str, start: float | None = None, end: float | None = None
     ) -> Item:
         """Named by its path within `root`, the absolute folder that it was found from."""
-        path, inside = os.path.abspath(path), os.path.join(root, "")
+        path, inside = absolute(path), os.path.join(root, "")
         is_inside = path.startswith(inside) and not self.keep_path
         name = path[len(inside if is_inside else PurePath(path).anchor) :].replace(os.sep, "/")
         name = name if self.keep_extension else os.path.splitext(name)[0]

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import time
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ..aliases import Precision
 from ..encoding.encoder import Encoder
@@ -25,6 +24,7 @@ from ..weights_tools.cache import open_model
 from ..weights_tools.sources.source import Source
 from .destination import Destination
 from .discovery import discover
+from .failures import Failure as Failure
 from .items import Item, Naming
 from .journal import input_stamp, read_journals
 from .tables import TableRow, write_table
@@ -34,14 +34,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _Path = str | os.PathLike[str]
-
-
-class Failure(NamedTuple):
-    id: str
-    path: str
-    start: float | None
-    end: float | None
-    error: str
 
 
 @dataclass
@@ -125,7 +117,7 @@ def embed(
         }
         defaults = recorded_options(file, {}) | asdict(Naming())
 
-        def outcomes(pending: Sequence[Item]) -> Iterator[Outcome]:
+        def outcomes(pending: Sequence[Item]) -> Generator[Outcome, None, None]:
             if ray:
                 assignment = cluster.Assignment(source, digest, execution, checked, target)
                 yield from cluster.embed_items(ray, assignment, pending)
@@ -134,11 +126,12 @@ def embed(
                 yield from embed_items(encoder, checked, target, pending)
 
         try:
-            with target.claimed():
-                target.settle(source.name, settings, defaults, items, overwrite)
+            with target.claimed(source.name, settings, defaults, items, overwrite):
                 pending = mine if overwrite else _unfinished(target, mine)
                 report = Report(len(mine), len(mine) - len(pending))
-                _follow(outcomes(pending) if pending else (), report, target, progress)
+                with closing(outcomes(pending)) as results:
+                    _follow(results if pending else (), report, target, progress)
+                _check_accounts(report, target)
                 if target.is_table:
                     report.waiting = _assemble_table(target, items)
                 return report
@@ -174,11 +167,7 @@ def _follow(
     progress: Callable[[Report], None] | None,
 ) -> None:
     started = time.monotonic()
-    # Only the other shards of this same split have lists that still stand.
-    split = target.shard.rpartition("-of-")[2]
-    for listed in target.all_failures():
-        if listed == target.failures or not listed.stem.endswith(f"-of-{split}"):
-            listed.unlink(missing_ok=True)
+    target.forget_failures()
     try:
         for item, seconds, error in outcomes:
             if error:
@@ -191,10 +180,15 @@ def _follow(
                 progress(report)
     finally:
         if report.failures:
-            with target.replacing(target.failures) as file:
-                lines = sorted(json.dumps(failure._asdict()) + "\n" for failure in report.failures)
-                file.write("".join(lines).encode())
-            report.failures_file = target.failures
+            report.failures_file = target.write_failures(report.failures)
+
+
+def _check_accounts(report: Report, target: Destination) -> None:
+    if (counted := report.embedded + report.skipped + len(report.failures)) < report.total:
+        raise CorpusError(
+            f"{target.path}: the job stopped with {report.total - counted:,} inputs not done; "
+            "what was finished is kept"
+        )
 
 
 def _assemble_table(target: Destination, items: Sequence[Item]) -> int:
@@ -202,7 +196,8 @@ def _assemble_table(target: Destination, items: Sequence[Item]) -> int:
     with target.shared_lock():
         records = read_journals(target.state)
         finished = [i for i in items if target.holds(i, input_stamp(i), records.get(i.id))]
-        settled = {item.id for item in finished} | _failed_ids(target)
+        settled = {item.id for item in finished}
+        settled.update(*(listed.ids for listed in target.failure_lists()))
         waiting = sum(item.id not in settled for item in items) if target.shard else 0
         if waiting:
             return waiting
@@ -239,9 +234,3 @@ def _warn(message: str) -> None:
 
 def _table_stamp(target: Destination, contents: str) -> str:
     return f"{contents} {input_stamp(Item('', str(target.path)))!a}"
-
-
-def _failed_ids(target: Destination) -> set[str]:
-    lines = (line for file in target.all_failures() for line in file.read_bytes().splitlines())
-    records: Iterator[Mapping[str, str]] = map(json.loads, filter(bytes.strip, lines))
-    return {record["id"] for record in records}

@@ -91,9 +91,13 @@ def _records(state: Path) -> Iterator[tuple[str, Done]]:
                 offset += len(line)
 
 
+def _new_path(state: Path) -> Path:
+    return state / _PATTERN.replace("*", os.urandom(8).hex())
+
+
 class Journal:
     def __init__(self, state: Path) -> None:
-        self._path = state / _PATTERN.replace("*", os.urandom(8).hex())
+        self._path = _new_path(state)
         self._file: BinaryIO | None = None
 
     def add(
@@ -104,8 +108,14 @@ class Journal:
         if vector is not None:
             record |= {"shape": vector.shape, "vector": base64.b64encode(vector.data).decode()}
         self._file = self._file or self._path.open("ab")
-        self._file.write(json.dumps(record).encode() + b"\n")
-        self._file.flush()
+        try:
+            self._file.write(json.dumps(record).encode() + b"\n")
+            self._file.flush()
+        except BaseException:
+            # A torn line would take the next one with it.
+            self.close()
+            self._path = _new_path(self._path.parent)
+            raise
 
     def close(self) -> None:
         if self._file:

@@ -14,9 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..encoding.options import checked_segment
+from ..encoding.options import checked_segment, clock_seconds
 from ..errors import AuricleWarning, CorpusError
-from ..files import cause_of
+from ..files import absolute, cause_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -61,7 +61,7 @@ def read_manifest(manifest: Path) -> Iterator[Row]:
     else:
         raise CorpusError(f"{manifest}: has no header with a column named path (or file, or audio)")
 
-    folder = os.path.dirname(os.path.abspath(manifest))
+    folder = os.path.dirname(absolute(manifest))
     warned: set[str] = set()
     for line, cells in records:
         for name in cells.keys() - warned - {"start", "end", "offset"}:
@@ -206,7 +206,7 @@ def _row(cells: dict[str, Any], folder: str, decimal_marks: str) -> Row:
     if "\\" in path and not os.path.exists(path):
         path = path.replace("\\", "/")
     given_id = None if name in (None, "") else str(name)
-    return Row(os.path.abspath(path), given_id, *checked_segment(start, end), cells)
+    return Row(absolute(path), given_id, *checked_segment(start, end), cells)
 
 
 def _seconds(cells: dict[str, Any], column: str, decimal_marks: str) -> Any:
@@ -219,8 +219,8 @@ def _seconds(cells: dict[str, Any], column: str, decimal_marks: str) -> Any:
         raise ValueError(
             f"{column} {text!r} is ambiguous; write it with another number of decimals, or none"
         )
-    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)", text):
-        return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+    if (seconds := clock_seconds(text)) is not None:
+        return seconds
     if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", text):
         raise ValueError(f"{column} {text!r:.40} is neither seconds nor hours:minutes:seconds")
     return float(text.replace(",", "."))

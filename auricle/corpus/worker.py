@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import errno
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ..aliases import Floats
 from ..encoding.encoder import Encoder, pieces_of_each
 from ..encoding.options import EncodeOptions
 from ..encoding.pipeline import Input
-from ..errors import AuricleError, CorpusError, DeviceError, ModelError
+from ..errors import Abandoned, AuricleError, CorpusError, DeviceError, ModelError, is_out_of_memory
 from ..files import cause_of
 from .array_files import cast_to, write_array
 from .destination import Destination
@@ -31,22 +31,24 @@ class Outcome(NamedTuple):
 
 
 def embed_items(
-    encoder: Encoder, options: EncodeOptions, destination: Destination, items: Iterable[Item]
+    encoder: Encoder, options: EncodeOptions, destination: Destination, items: Sequence[Item]
 ) -> Iterator[Outcome]:
     """The model computes one batch while this thread writes the last and decodes the next."""
-    started: deque[tuple[Item, str, Input]] = deque()
+    started: deque[tuple[str, Input]] = deque()
 
-    def inputs() -> Iterator[Input]:
-        for item in items:
-            is_segment = item.start is not None or item.end is not None
-            given = Input(item.path, {"start": item.start, "end": item.end} if is_segment else {})
-            # Stamped before it is read, so that a change meanwhile shows on the next run.
-            started.append((item, input_stamp(item), given))
-            yield given
+    def start(item: Item) -> Input:
+        is_segment = item.start is not None or item.end is not None
+        given = Input(item.path, {"start": item.start, "end": item.end} if is_segment else {})
+        # Stamped before it is read, so that a change meanwhile shows on the next run.
+        started.append((input_stamp(item), given))
+        return given
 
     with closing(Journal(destination.state)) as journal:
-        for pieces in pieces_of_each(encoder, inputs(), options):
-            item, stamp, given = started.popleft()
+        results = pieces_of_each(encoder, map(start, items), options)
+        for item, pieces in zip(items, results, strict=True):
+            stamp, given = started.popleft() if started else ("", None)
+            if given is None or given.audio is not item.path:
+                raise Abandoned(f"{item.path}: was not begun; run the job again")
             try:
                 if destination.is_table:
                     vector = cast_to(next(pieces), destination.dtype)
@@ -55,15 +57,12 @@ def embed_items(
                     size = _write(destination, item, pieces, journal)
                     journal.add(item, stamp, given.seconds, size)
                 outcome = Outcome(item, given.seconds)
-            except (DeviceError, ModelError):
+            except (Abandoned, DeviceError, ModelError):
                 raise
             except Exception as error:
                 if isinstance(error, OSError) and error.errno in _DISK_FAILURES:
                     raise
                 outcome = Outcome(item, 0.0, _message(item, error))
-                # The next input's results come only after all of this one's.
-                with suppress(AuricleError):
-                    deque(pieces, maxlen=0)
             yield outcome
 
 
@@ -80,6 +79,8 @@ def _write(destination: Destination, item: Item, pieces: Iterator[Floats], journ
 
 
 def _message(item: Item, error: Exception) -> str:
+    if is_out_of_memory(error):
+        return f"{item.path}: out of memory"
     if isinstance(error, OSError):
         return f"{item.path}: its output cannot be written: {cause_of(error)}"
     text = str(error) if isinstance(error, AuricleError) else f"{type(error).__name__}: {error}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
@@ -9,39 +11,103 @@ from dataclasses import dataclass, field
 
 from ..aliases import Floats
 from ..engine.internal import Clip, ClipRunner, Forward
+from ..errors import Abandoned
 
 # After an input's clips comes its end: None, or the error that cut it short.
-_End = Exception | None
+_End = BaseException | None
+# So that a long run of failures, which fill no batch, is reported as it goes.
+_MOST_EVENTS = 512
 
 
 @dataclass
 class _Pending:
-    events: list[Clip | _End] = field(default_factory=list)
+    """Each event comes with the number of its input."""
+
+    events: list[tuple[int, Clip | _End]] = field(default_factory=list)
     clips: list[Clip] = field(default_factory=list)
     results: Future[list[Floats]] | None = None
 
 
-def run_in_batches(
-    runner: ClipRunner, forward: Forward, inputs: Iterable[Iterable[Clip]]
-) -> Iterator[Iterator[Floats]]:
-    """For each input in order, its clips' results. Use up each before asking for the next.
+class InBatches:
+    """For each input in order, an iterator of its clips' results. Asking for the next drops it.
 
-    An input's error is raised in its turn, from its own iterator, and spares the others.
+    An error in reading or computing an input is raised in its turn, and spares the others. If
+    anything else stops the work, such as Ctrl-C or a fork, each remaining input raises `Abandoned`.
     """
-    results = _results(runner, forward, _batches(runner, _events(inputs)))
 
-    def one_input(result: Floats | _End) -> Iterator[Floats]:
-        while result is not None:
-            if isinstance(result, Exception):
-                raise result
-            yield result
-            result = next(results)
+    def __init__(
+        self, runner: ClipRunner, forward: Forward, inputs: Iterable[Iterable[Clip]]
+    ) -> None:
+        self._reader = _Reader(iter(inputs))
+        self._events = _results(runner, forward, _batches(runner, self._reader.events()))
+        self._process: int | None = None
+        self._has_ended = False
 
-    for first in results:
-        yield one_input(first)
+    def __iter__(self) -> InBatches:
+        return self
+
+    def __next__(self) -> Iterator[Floats]:
+        self._reader.turn += 1
+        return self._pieces(self._next_event())
+
+    def _pieces(self, event: Floats | _End) -> Iterator[Floats]:
+        while event is not None:
+            if isinstance(event, BaseException):
+                raise event
+            yield event
+            event = self._next_event()
+
+    def _next_event(self) -> Floats | _End:
+        """Raises StopIteration after the last input."""
+        self._process, reader = self._process or os.getpid(), self._reader
+        if self._process != os.getpid():
+            cause = "it was begun before a fork"
+        else:
+            cause = "an earlier exception stopped the work"
+            for number, event in self._events:
+                if number is None:
+                    self._has_ended = True
+                elif number >= reader.turn:
+                    return event
+        # A generator that an exception has passed through only seems to have ended.
+        if self._has_ended or not reader.has_input():
+            raise StopIteration
+        return Abandoned(f"input {reader.turn} was not encoded: {cause}")
 
 
-def run_one_by_one(
+class _Reader:
+    """`turn` is the number of the input whose results are being given."""
+
+    def __init__(self, inputs: Iterator[Iterable[Clip]]) -> None:
+        self._inputs, self._taken, self.turn = inputs, 0, -1
+
+    def events(self) -> Iterator[tuple[int, Clip | _End]]:
+        while True:
+            number, end = self._taken, None
+            try:
+                # An error of the series itself takes an input's place.
+                if (clips := self._take()) is None:
+                    return
+                for clip in clips:
+                    if number < self.turn:
+                        break
+                    yield number, clip
+            except Exception as error:
+                end = _without_locals(error)
+            yield number, end
+
+    def has_input(self) -> bool:
+        """Whether there is one for this turn."""
+        return self.turn < self._taken or self._take() is not None
+
+    def _take(self) -> Iterable[Clip] | None:
+        self._taken += 1
+        if (clips := next(self._inputs, None)) is None:
+            self._taken -= 1
+        return clips
+
+
+def one_by_one(
     runner: ClipRunner, forward: Forward, inputs: Iterable[Iterable[Clip]]
 ) -> Iterator[Iterator[Floats]]:
     """The same without reading ahead: each result is given before the next clip is asked for."""
@@ -49,35 +115,29 @@ def run_one_by_one(
         yield (runner.submit(forward, [clip]).result()[0] for clip in clips)
 
 
-def _events(inputs: Iterable[Iterable[Clip]]) -> Iterator[Clip | _End]:
-    try:
-        for clips in inputs:
-            try:
-                yield from clips
-            except Exception as error:
-                yield error
-            else:
-                yield None
-    except Exception as error:
-        # The series itself failed. Results that came before are still owed.
-        yield error
+def _without_locals(error: BaseException) -> BaseException:
+    """An error waits for its turn, and its traceback would keep the audio alive meanwhile."""
+    traceback.clear_frames(error.__traceback__)
+    if error.__context__:
+        _without_locals(error.__context__)
+    return error
 
 
-def _batches(runner: ClipRunner, events: Iterable[Clip | _End]) -> Iterator[_Pending]:
+def _batches(runner: ClipRunner, events: Iterable[tuple[int, Clip | _End]]) -> Iterator[_Pending]:
     batch = _Pending()
 
     def has_room(rows: int) -> bool:
         return runner.fits([*(len(clip.values) for clip in batch.clips), rows])
 
-    for event in events:
+    for number, event in events:
         if isinstance(event, Clip):
             if not has_room(len(event.values)):
                 yield batch
                 batch = _Pending()
             batch.clips.append(event)
-        batch.events.append(event)
-        # A failure is reported without waiting for a full batch, which might never come.
-        if not has_room(1) or (isinstance(event, Exception) and not batch.clips):
+        batch.events.append((number, event))
+        is_lone_failure = isinstance(event, Exception) and not batch.clips
+        if not has_room(1) or is_lone_failure or len(batch.events) >= _MOST_EVENTS:
             yield batch
             batch = _Pending()
     yield batch
@@ -85,27 +145,41 @@ def _batches(runner: ClipRunner, events: Iterable[Clip | _End]) -> Iterator[_Pen
 
 def _results(
     runner: ClipRunner, forward: Forward, batches: Iterable[_Pending]
-) -> Iterator[Floats | _End]:
-    """Keeps the next batch queued, so that the model works while the caller decodes and writes."""
+) -> Iterator[tuple[int | None, Floats | _End]]:
+    """Keeps the next batch queued, so that the model works while the caller decodes and writes.
+
+    The last event has no number.
+    """
     queue: deque[_Pending] = deque()
 
-    def finish_oldest() -> Iterator[Floats | _End]:
+    def finish_oldest() -> Iterator[tuple[int, Floats | _End]]:
         batch = queue[0]
-        results = deque(batch.results.result() if batch.results else [])
+        error = batch.results.exception() if batch.results else None
+        results = deque(batch.results.result() if batch.results and not error else [])
         queue.popleft()
-        for event in batch.events:
-            yield results.popleft() if isinstance(event, Clip) else event
+        for number, event in batch.events:
+            yield number, (error or results.popleft()) if isinstance(event, Clip) else event
 
     try:
         for batch in batches:
             if batch.clips:
-                batch.results = runner.submit(forward, batch.clips)
+                batch.results = _submitted(runner, forward, batch.clips)
             queue.append(batch)
             if len(queue) > 1:
                 yield from finish_oldest()
         while queue:
             yield from finish_oldest()
+        yield None, None
     finally:
         for batch in queue:
             if batch.results:
                 batch.results.cancel()
+
+
+def _submitted(runner: ClipRunner, forward: Forward, clips: list[Clip]) -> Future[list[Floats]]:
+    try:
+        return runner.submit(forward, clips)
+    except Exception as error:
+        refused: Future[list[Floats]] = Future()
+        refused.set_exception(error)
+        return refused

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..aliases import Floats, Padding, Precision
-from ..audio.arrays import checked_rate
+from ..audio.arrays import as_array, checked_rate
 from ..audio.opening import is_file, is_series_of_blocks
 from ..engine.internal import Clip, ClipRunner, Execution, device_name
 from ..errors import AudioError, ModelError
@@ -18,7 +19,7 @@ from ..models import Whisper
 from ..weights_tools.cache import open_model
 from ..weights_tools.model_file import ModelFile
 from ..weights_tools.sources.source import Source
-from .batching import run_in_batches, run_one_by_one
+from .batching import InBatches, one_by_one
 from .options import EncodeOptions, Layers, checked_options
 from .pipeline import Input, clips_of, finished, selection_for
 
@@ -93,7 +94,7 @@ class Encoder:
         if is_file(audios) or isinstance(audios, Mapping) or _is_one_clip(audios):
             raise TypeError("encode_many takes a series of audios; for one, use encode")
         # Unlike a generator, map can go on after it has raised.
-        return map(_joined, pieces_of_each(self, (Input(audio) for audio in audios), options))
+        return map(_joined, pieces_of_each(self, map(Input, audios), options))
 
     def stream(
         self, audio_or_blocks: Audio | Iterable[ArrayLike], **options: Unpack[EncodeOptions]
@@ -128,7 +129,7 @@ class Encoder:
         model = self._whisper("encode_mel")
         options = checked_options(self._file, {"layers": layers, "final_norm": final_norm})
         longest = self._file.front_end.window_rows(model.config.context)
-        batch = _checked_mel(np.asarray(mel), model.config.mels, longest)
+        batch = _checked_mel(as_array(mel), model.config.mels, longest)
         results = self._run(([Clip(item.T)] for item in batch), options)
         return np.stack([_joined(pieces) for pieces in results], axis=-3)
 
@@ -143,8 +144,16 @@ class Encoder:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[type[Encoder], tuple[Source, Execution]]:
-        return Encoder, (self._source, self._execution)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It names the weights too, since `datasets` keys its cache by a pickle."""
+        return Encoder, (self._source, self._execution), self._file.identity()
+
+    def __setstate__(self, identity: tuple[str, str]) -> None:
+        if not self._file.has_identity(identity):
+            raise ModelError(
+                f"{self._source.name}: has other weights than when this encoder was pickled; "
+                "load it again"
+            )
 
     def __repr__(self) -> str:
         return f"<Encoder {self._source.name!r} on {self.device}, {self._execution.precision}>"
@@ -152,9 +161,9 @@ class Encoder:
     def _run(
         self, inputs: Iterable[Iterable[Clip]], options: EncodeOptions, reads_ahead: bool = True
     ) -> Iterator[Iterator[Floats]]:
-        run = run_in_batches if reads_ahead else run_one_by_one
-        for results in run(self._runner, selection_for(self._file.model, options), inputs):
-            yield finished(results, options)
+        run = InBatches if reads_ahead else one_by_one
+        results = run(self._runner, selection_for(self._file.model, options), inputs)
+        return map(partial(finished, options=options), results)
 
     def _whisper(self, method: str) -> Whisper:
         model = self._file.model
@@ -168,14 +177,13 @@ class Encoder:
 def pieces_of_each(
     encoder: Encoder, inputs: Iterable[Input], options: Mapping[str, Any], reads_ahead: bool = True
 ) -> Iterator[Iterator[Floats]]:
-    """For each input in order, its features in pieces. Use up each before asking for the next.
+    """For each input in order, its features in pieces. Asking for the next drops the rest.
 
     The options are checked now, and the rest happens as the results are asked for.
     """
     checked = checked_options(encoder._file, options)
-    return encoder._run(
-        (clips_of(one, encoder._file, checked) for one in inputs), checked, reads_ahead
-    )
+    clips = map(partial(clips_of, file=encoder._file, options=checked), inputs)
+    return encoder._run(clips, checked, reads_ahead)
 
 
 def pieces_of(encoder: Encoder, given: Input, options: Mapping[str, Any]) -> Iterator[Floats]:

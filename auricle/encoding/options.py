@@ -5,6 +5,7 @@ The command reads this to print its help, so it imports nothing heavy.
 
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -145,6 +146,19 @@ def _parse_layers(text: str) -> Layers:
     return indices if "," in text else indices[0]
 
 
+def clock_seconds(text: str) -> float | None:
+    """The seconds in a time such as 1:02:03.5, or None if it is not written so."""
+    if not (clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)", text)):
+        return None
+    return 3600 * float(clock[1]) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+
+
+def _parse_time(text: str) -> float:
+    seconds = clock_seconds(text)
+    return float(text) if seconds is None else seconds
+
+
+_TIME = Text("SECONDS|H:MM:SS", "seconds, or hours:minutes:seconds", _parse_time)
 _LAYERS = Text("K|K,K...|all", "integers such as 3 or 0,3,-1, or all", _parse_layers)
 _POOL = Text(
     "|".join([*get_args(NamedPool), "N"]),
@@ -218,10 +232,8 @@ class EncodeOptions(TypedDict, total=False):
             0.0, _overlap, "Left context that each later window re-reads.  [default: 0]", _SECONDS
         ),
     ]
-    start: Annotated[
-        float | None, Option(None, _time, "Where the segment to embed starts.", _SECONDS)
-    ]
-    end: Annotated[float | None, Option(None, _end, "Where it ends.", _SECONDS)]
+    start: Annotated[float | None, Option(None, _time, "Where the segment to embed starts.", _TIME)]
+    end: Annotated[float | None, Option(None, _end, "Where it ends.", _TIME)]
     channel: Annotated[
         int | None,
         Option(None, _index, "One channel, from 0.  [default: the mean of all]", _INTEGER),
@@ -261,8 +273,8 @@ def _seconds(name: str, value: Any) -> float | None:
         return None
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number of seconds, got {value!r}")
-    if not 0 <= float(value) <= _MAX_SECONDS:
-        raise ValueError(f"{name} must be zero or more seconds, and finite, got {value}")
+    if value < 0 or not value <= _MAX_SECONDS:
+        raise ValueError(f"{name} must be zero or more seconds, and finite, got {value!s:.40}")
     return float(value)
 
 

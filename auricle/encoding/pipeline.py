@@ -8,6 +8,7 @@ from typing import Any
 
 from ..aliases import Floats
 from ..audio.opening import open_audio
+from ..audio.recording import warn
 from ..audio.samples import model_samples
 from ..audio.windows import windows
 from ..engine.internal import Clip
@@ -41,6 +42,8 @@ def clips_of(given: Input, file: ModelFile, options: EncodeOptions) -> Iterator[
     size, step = front_end.window_samples(window_frames), (window_frames - overlap) * front_end.hop
 
     with open_audio(given.audio, options["sample_rate"], given.is_live) as recording:
+        if recording.doubt and options["channel"] is None:
+            warn(recording.name, recording.doubt)
         whole = recording.seconds
         expected = max(min(end or whole, whole) - (start or 0), 0) if whole else None
         samples = model_samples(recording, rate, start, end, options["channel"])

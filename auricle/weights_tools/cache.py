@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping
@@ -17,7 +16,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import AuricleWarning, ModelError
-from ..files import PARTIAL_PREFIX, PARTIAL_SUFFIX, cache_folder, cause_of, partial_file, replacing
+from ..files import (
+    PARTIAL_PREFIX,
+    PARTIAL_SUFFIX,
+    absolute,
+    cache_folder,
+    cause_of,
+    partial_file,
+    replacing,
+)
 from .formats.gguf_reader import is_gguf
 from .formats.stored import MappedFile
 from .model_file import ModelFile, read_gguf, write_model
@@ -76,7 +83,7 @@ def clear(model: str | None = None) -> list[dict[str, Any]]:
     """Removes one model's entries, or all. Returns those removed. Loaded encoders keep working."""
     from filelock import FileLock, Timeout
 
-    chosen = [e for e in entries() if not model or e["source"] in (model, os.path.abspath(model))]
+    chosen = [e for e in entries() if not model or e["source"] in (model, absolute(model))]
     for entry in chosen:
         for suffix in (".json", ".gguf"):
             Path(entry["file"]).with_suffix(suffix).unlink(missing_ok=True)

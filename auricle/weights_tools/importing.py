@@ -105,6 +105,8 @@ def _describe(checkpoint: Checkpoint, config: dict[str, Any], folder: Folder) ->
         # Where transformers 5 saves it for a processor.
         preprocessor = (folder.json("processor_config.json") or {}).get("feature_extractor")
     checkpoint.preprocessor = preprocessor if isinstance(preprocessor, dict) else {}
+    files = ("preprocessor_config.json", "processor_config.json")
+    checkpoint.is_preprocessor_unknown = preprocessor is None and any(map(folder.may_have, files))
 
 
 def _as_model(

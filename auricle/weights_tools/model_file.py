@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..errors import ModelError
 from ..files import cause_of, replacing
 from ..models import FAMILIES, SpeechModel
 from .formats.gguf_reader import ARCHITECTURE_KEY, GgufReader
+from .formats.integrity import CHECKSUM_KEY, Checksum, is_finite
 from .formats.stored import MappedFile, StoredTensor
 
 # The newest that this reads.
@@ -33,6 +34,7 @@ class ModelFile:
     tensors: Mapping[str, StoredTensor]
     origin: Mapping[str, str] = field(default_factory=dict)
     files: tuple[MappedFile, ...] = ()
+    checksum: str = ""
 
     @cached_property
     def front_end(self) -> FrontEnd:
@@ -64,6 +66,21 @@ class ModelFile:
             if not name.startswith(unused):
                 digest.update(self.tensors[name].read().data)
         return digest.hexdigest()
+
+    def identity(self) -> tuple[str, str] | None:
+        """What tells these weights from others. None if they were closed before anyone asked."""
+        try:
+            return self.checksum, self._whole_digest
+        except ValueError:
+            return None
+
+    def has_identity(self, identity: tuple[str, str]) -> bool:
+        """The checksum is quick, and the digest outlasts a conversion to another file."""
+        return self.checksum == identity[0] or self._whole_digest == identity[1]
+
+    @cached_property
+    def _whole_digest(self) -> str:
+        return self.digest()
 
     def close(self) -> None:
         for file in self.files:
@@ -133,13 +150,38 @@ def read_gguf(file: MappedFile) -> ModelFile:
         value = metadata[key]
         # The shortest decimal for a float32 gives back 1e-5, not 9.99999974e-6.
         config[declared.name] = float(f"{value:.7g}") if type(value) is float else value
-    model, tensors = checked_model(str(file.path), family, config, lambda model: reader.tensors())
+    stored = reader.tensors()
+    model, tensors = checked_model(str(file.path), family, config, lambda model: stored)
+    recorded = metadata.get(CHECKSUM_KEY)
+    checksum_now = partial(_checksum, architecture, metadata, stored)
+    if recorded is None:
+        _check_finite(file, stored)
+    if (checksum := checksum_now()) != recorded and recorded is not None:
+        raise file.error("is damaged: it fails its checksum; fetch or convert it again")
+    file.is_unchanged = lambda: checksum_now() == checksum
     origin = {
         key.removeprefix(ORIGIN_PREFIX): str(value)
         for key, value in metadata.items()
         if key.startswith(ORIGIN_PREFIX)
     }
-    return ModelFile(model, tensors, origin, (file,))
+    return ModelFile(model, tensors, origin, (file,), checksum)
+
+
+def _checksum(
+    architecture: str, metadata: Mapping[str, Any], tensors: Mapping[str, StoredTensor]
+) -> str:
+    checksum = Checksum(architecture, metadata)
+    for name, tensor in tensors.items():
+        assert tensor.raw
+        tensor.raw(partial(checksum.add, name, tensor.type.name, tensor.shape))
+    return str(checksum)
+
+
+def _check_finite(file: MappedFile, tensors: Mapping[str, StoredTensor]) -> None:
+    """All that can be checked in a file without a checksum."""
+    for name, tensor in tensors.items():
+        if tensor.raw and not tensor.raw(partial(is_finite, tensor)):
+            raise file.error(f"is damaged: {name} holds NaN or infinite values")
 
 
 def write_model(

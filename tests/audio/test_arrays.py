@@ -165,3 +165,36 @@ def test_many_lengths_share_a_few_plans(toy, tuned_kernels):
         results = encoder.encode_many((sound[:n] for n in lengths), padding=0, **RATE)
         assert [len(result) for result in results] == [-(-n // 320) for n in lengths]
         assert len(runner_of(encoder)._session._plans) <= 4
+
+
+def test_a_batch_that_looks_like_channels_is_warned_of(encoder):
+    batch, rate = (
+        np.stack([toys.sound(0.1, seed=seed) for seed in range(3)]),
+        {"sample_rate": 16000},
+    )
+    with pytest.warns(auricle.AuricleWarning, match=r"\(3, 1600\) .* 3 channels.* encode_many"):
+        mixed = encoder.encode(batch, **rate)
+    # Any warning from these would fail the test.
+    np.testing.assert_array_equal(encoder.encode({"array": batch, "sampling_rate": 16000}), mixed)
+    np.testing.assert_array_equal(
+        encoder.encode(batch, channel=2, **rate), encoder.encode(batch[2], **rate)
+    )
+    assert (
+        len(encoder.encode(batch[:2], **rate)) == len(next(encoder.stream([batch.T], **rate))) == 5
+    )
+
+
+def test_a_dict_may_say_sample_rate(encoder):
+    clip = toys.sound(0.2, 8000)
+    expected = encoder.encode(clip, sample_rate=8000)
+    result = encoder.encode({"array": clip, "sample_rate": 8000}, sample_rate=44100)
+    np.testing.assert_array_equal(result, expected)
+    with pytest.raises(ValueError, match="sampling_rate 16000, but sample_rate 8000"):
+        encoder.encode({"array": clip, "sample_rate": 8000, "sampling_rate": 16000})
+
+
+@pytest.mark.parametrize("name", ["start", "end", "window", "overlap", "padding", "sample_rate"])
+@pytest.mark.parametrize("value", [10**400, -(10**400), float("nan")], ids=["huge", "minus", "nan"])
+def test_a_number_past_any_float_is_a_value_error(encoder, name, value):
+    with pytest.raises(ValueError, match=f"^{name} must be"):
+        encoder.encode(np.zeros(999), **{"sample_rate": 16000, name: value})

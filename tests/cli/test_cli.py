@@ -12,6 +12,7 @@ import pytest
 import soundfile
 
 from ..support import toys
+from ..support.resources import load_from_hub
 
 
 @pytest.fixture
@@ -131,3 +132,47 @@ def test_embedding_a_cached_model_imports_nothing_slow(folder, toy, encoder):
     imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
     assert done.returncode == 0 and "numpy" in imported
     assert not imported & {"librosa", "huggingface_hub", "gguf", "av", "torch", "scipy", "ray"}
+
+
+def test_a_segment_by_the_clock(cli, toy, encoder, tmp_path):
+    common = [
+        "embed",
+        toys.SAMPLE,
+        "-m",
+        toy.path,
+        "--precision",
+        "exact",
+        "-o",
+        tmp_path / "a.npy",
+    ]
+    assert cli(*common, "--start", "0:00:00", "--end", "0:00:01.5", "--device", "cpu")[0] == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), encoder.encode(toys.SAMPLE, end=1.5))
+    assert "start=3723 is past the end" in cli(*common, "--start", "1:02:03")[2]
+    status, _, said = cli(*common, "--start", "1:30")
+    assert status == 2 and "expected seconds, or hours:minutes:seconds" in said
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
+@pytest.mark.parametrize("output", ["a.npy", "folder"])
+def test_under_a_limit_it_succeeds_or_says_that_it_is_out_of_memory(tmp_path, output):
+    import resource
+
+    load_from_hub("openai/whisper-tiny").close()
+    command = [sys.executable, "-m", "auricle", "embed", toys.SAMPLE, "-m", "openai/whisper-tiny"]
+    statuses = set()
+    for mib in (150, 165, 180, 200, 250, 600):
+        (folder := tmp_path / str(mib)).mkdir()
+        done = subprocess.run(
+            [*command, "--device", "cpu", "--threads", "2", "-o", folder / output],
+            capture_output=True,
+            text=True,
+            preexec_fn=lambda mib=mib: resource.setrlimit(resource.RLIMIT_AS, (mib << 20,) * 2),
+        )
+        statuses.add(done.returncode)
+        assert (
+            (done.returncode == 0)
+            == bool(list(folder.rglob("*.npy")))
+            != ("out of memory" in done.stderr)
+        )
+        assert "Traceback" not in done.stderr and not list(folder.rglob("*.part"))
+    assert statuses == {0, 1}

@@ -3,15 +3,23 @@
 import multiprocessing
 import os
 import pickle
+import random
 import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import numpy as np
 import pytest
 
 import auricle
+from auricle.encoding import batching
+from auricle.engine.devices.worker import Worker
+from auricle.engine.runtime.plan import Plan
+from auricle.errors import Abandoned
 
 from ..support import toys
 from ..support.audio_files import by_soundfile
@@ -82,3 +90,134 @@ def test_ctrl_c_stops_the_command_and_leaves_nothing(toy, encoder, tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.communicate()[1].split() == [b"interrupted"]
     assert process.returncode == 130 and os.listdir(tmp_path) == ["long.wav"]
+
+
+def outcomes_of(results, most=50):
+    """Each result's length or each error's type, until the iterator ends."""
+    found = []
+    for _ in range(most):
+        try:
+            found.append(len(next(results)))
+        except StopIteration:
+            return found
+        except BaseException as error:
+            found.append(type(error))
+    raise AssertionError(f"it does not end: {found}")
+
+
+@pytest.mark.parametrize("fault", [TimeoutError, KeyboardInterrupt])
+@pytest.mark.parametrize("series", [list, iter, lambda clips: (clip for clip in clips)])
+def test_an_exception_at_any_line_never_ends_the_series_quietly(encoder, fault, series):
+    """A signal's handler may raise anywhere."""
+    clips = [toys.sound(seconds) for seconds in (0.1, 4.2, 0.2, 1.9, 0.3)]
+    lengths, package = [5, 210, 10, 95, 15], os.path.dirname(batching.__file__)
+
+    def run(line):
+        lines = count()
+
+        def trace(frame, event, argument):
+            if not frame.f_code.co_filename.startswith(package):
+                return None
+            if event == "line" and next(lines) == line:
+                raise fault
+            return trace
+
+        results = encoder.encode_many(series(clips), sample_rate=16000, padding=0)
+        sys.settrace(trace)
+        try:
+            return outcomes_of(results), next(lines)
+        finally:
+            sys.settrace(None)
+
+    calm, total = run(-1)
+    assert calm == lengths
+    for line in random.Random(0).sample(range(total), 60):
+        found, _ = run(line)
+        # The exception itself may come between two inputs' turns.
+        assert len(found) in (5, 6) and fault in found, (line, found)
+        results = [outcome for outcome in found if isinstance(outcome, int)]
+        assert results == [length for length in lengths if length in results], (line, found)
+
+
+def test_a_series_that_fails_may_go_on(encoder):
+    series = map(toys.sound, [0.1, None, 0.2])
+    assert outcomes_of(encoder.encode_many(series, sample_rate=16000)) == [5, TypeError, 10]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_an_iterator_after_a_fork(encoder):
+    begun, fresh = (encoder.encode_many(CLIPS[:4]) for _ in range(2))
+    next(begun)
+
+    def in_child():
+        assert outcomes_of(begun) == [Abandoned] * 3 and outcomes_of(fresh) == [20, 40, 60, 80]
+
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0 and outcomes_of(begun) == [40, 60, 80]
+
+
+def test_memory_is_not_freed_under_a_kernel(toy, monkeypatch):
+    encoder, events = auricle.load(toy.path, device="cpu"), []
+    is_running, may_end, real = threading.Event(), threading.Event(), Plan.run
+
+    def run(*arguments):
+        is_running.set()
+        may_end.wait()
+        events.append(real(*arguments) or "ran")
+
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Plan, "run", run)
+    monkeypatch.setattr(Plan, "free", lambda plan: events.append("freed"))
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(encoder.encode, CLIPS[0])
+        is_running.wait()
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Worker, "join", interrupted)
+            encoder.close()
+        assert events == []
+        may_end.set()
+        assert len(result.result()) == 20
+    encoder.close()
+    assert events == ["ran", "freed"]
+
+
+def test_two_ctrl_cs_during_a_window():
+    script = """if True:
+        import numpy, signal
+        from auricle import modules as nn
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        layer = nn.TransformerLayer(64, 4, 64)
+        weights = {name: numpy.ones(p.shape) for name, p in layer.parameters().items()}
+        function, x = nn.compile(layer, weights, device="cpu"), numpy.zeros((1, 200_000, 64))
+        print(flush=True)
+        function(x)
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
+        process.stdout.readline()
+        try:
+            for _ in range(2):
+                time.sleep(0.7)
+                process.send_signal(signal.SIGINT)
+            assert process.wait(60) == -signal.SIGINT
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("loaded", ["before", "after"])
+def test_a_thread_that_outlives_the_main_one(toy, encoder, loaded):
+    script = """if True:
+        import auricle, sys, threading
+        load = lambda: auricle.load(sys.argv[1], device="cpu")
+        encoder = load() if sys.argv[3] == "before" else None
+        def work():
+            threading.main_thread().join()
+            print(len((encoder or load()).encode(sys.argv[2], end=1)))
+        threading.Thread(target=work).start()
+    """
+    command = [sys.executable, "-c", script, toy.path, toys.SAMPLE, loaded]
+    assert subprocess.check_output(command, text=True, timeout=60) == "50\n"

@@ -23,6 +23,8 @@ class Checkpoint:
     files: list[MappedFile]
     config: dict[str, Any] = field(default_factory=dict)
     preprocessor: dict[str, Any] = field(default_factory=dict)
+    # It has one, or may have, but that could not be fetched.
+    is_preprocessor_unknown: bool = False
 
     def error(self, problem: str) -> ModelError:
         return ModelError(f"{self.where}: {problem}")

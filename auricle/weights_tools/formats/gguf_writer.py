@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any, BinaryIO
 
 import gguf
@@ -11,6 +14,7 @@ from numpy.typing import NDArray
 
 from ...engine.internal import WeightType
 from ...errors import ModelError
+from .integrity import CHECKSUM_KEY, Checksum
 from .stored import StoredTensor
 
 _KINDS = gguf.GGUFValueType
@@ -26,12 +30,26 @@ def write_gguf(
     where: str,
 ) -> Iterator[int]:
     """Counts the tensors as it writes them. `where` names their origin in errors."""
-    alignment = _write_header(file, architecture, metadata, tensors, types)
-    for done, (name, tensor) in enumerate(tensors.items(), 1):
-        data = _encoded(f"{where}: {name}", tensor, types[name])
-        file.write(data.data)
-        file.write(bytes(-data.size % alignment))
-        yield done
+    checksum = Checksum(architecture, metadata)
+
+    def write_header(target: BinaryIO) -> int:
+        keys = {**metadata, CHECKSUM_KEY: str(checksum)}
+        return _write_header(target, architecture, keys, tensors, types)
+
+    # The header comes first, but is written again last, with the checksum.
+    with nullcontext(file) if file.seekable() else tempfile.TemporaryFile() as target:
+        alignment = write_header(target)
+        for done, (name, tensor) in enumerate(tensors.items(), 1):
+            data = _encoded(f"{where}: {name}", tensor, types[name])
+            checksum.add(name, types[name].name, tensor.shape, data)
+            target.write(data.data)
+            target.write(bytes(-data.size % alignment))
+            yield done
+        target.seek(0)
+        write_header(target)
+        if target is not file:
+            target.seek(0)
+            shutil.copyfileobj(target, file)
 
 
 def _write_header(
@@ -69,7 +87,8 @@ def _encoded(what: str, tensor: StoredTensor, weight_type: WeightType) -> NDArra
     if not np.isfinite(peak):
         raise ModelError(f"{what} holds NaN or infinite values")
     if tensor.raw and tensor.type == weight_type:
-        return tensor.raw()
+        data: NDArray[np.uint8] = tensor.raw(np.copy)
+        return data
     # ggml's quantisers assert on values whose squares leave float32's range.
     if weight_type.block == 1 or peak < 1e9:
         data = weight_type.encode(values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import mmap
 import os
 import stat
@@ -10,6 +11,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +28,15 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """`read` gives float32 values. `raw`, if there is one, gives the bytes of `type`."""
+    """`read` gives float32 values. `raw`, if there is one, gives the bytes of `type`.
+
+    It takes a function of them, which must not keep them.
+    """
 
     shape: tuple[int, ...]
     read: Callable[[], Floats]
     type: WeightType = WEIGHT_TYPES["f32"]
-    raw: Callable[[], NDArray[np.uint8]] | None = None
+    raw: Callable[[Callable[[NDArray[np.uint8]], Any]], Any] | None = None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.read(), dtype)
@@ -42,6 +47,8 @@ class MappedFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # Where the contents can be checked, a new date alone is no change.
+        self.is_unchanged: Callable[[], bool] = lambda: False
         try:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise self.error("is not a regular file")
@@ -54,6 +61,9 @@ class MappedFile:
                 raise self.error("is empty")
             self._map = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
         except OSError as error:
+            # The file is not at fault, and a cache entry must not be made again for it.
+            if error.errno == errno.ENOMEM:
+                raise MemoryError(f"{path}: cannot be mapped") from None
             raise self.error(cause_of(error)) from None
         if self.starts_with(_LFS_POINTER):
             raise self.error("is a Git LFS pointer, not the file itself; run `git lfs pull`")
@@ -77,8 +87,8 @@ class MappedFile:
     def convert(self, offset: int, size: int, function: Callable[[NDArray[np.uint8]], Any]) -> Any:
         """`function` of a range of bytes. It must copy: the pages are let go afterwards."""
         # Touching a mapping past the end of a file that has shrunk kills the process.
-        if self._current_stamp() != self._stamp:
-            raise self.error("was changed while in use; load it again")
+        if (stamp := self._current_stamp()) != self._stamp:
+            self._accept(stamp)
         result = function(np.frombuffer(self._map, np.uint8, size, offset))
         if size and hasattr(mmap, "MADV_DONTNEED"):
             spare = offset % mmap.PAGESIZE
@@ -96,7 +106,7 @@ class MappedFile:
             shape,
             lambda: self.convert(offset, size, lambda data: weight_type.decode(data, shape)),
             weight_type,
-            lambda: self.convert(offset, size, np.copy),
+            partial(self.convert, offset, size),
         )
 
     def close(self) -> None:
@@ -105,7 +115,20 @@ class MappedFile:
             self._map.close()
         self._close_descriptor()
 
+    def _accept(self, stamp: tuple[int, int]) -> None:
+        before, is_same = self._stamp, False
+        try:
+            if stamp[0] == self.size:
+                self._stamp = stamp
+                is_same = self.is_unchanged()
+        finally:
+            self._stamp = stamp if is_same else before
+        if not is_same:
+            raise self.error("was changed while in use; load it again")
+
     def _current_stamp(self) -> tuple[int, int]:
+        if not self._close_descriptor.alive:
+            raise ValueError("the model is closed")
         status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns
 

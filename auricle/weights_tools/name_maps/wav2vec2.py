@@ -72,6 +72,11 @@ class Wav2Vec2Names(NameMap):
         checkpoint.require(checkpoint.preprocessor, "sampling_rate", SAMPLE_RATE)
 
         layer_norm = theirs.get("feat_extract_norm") == "layer"
+        if checkpoint.is_preprocessor_unknown:
+            raise checkpoint.error(
+                "needs its preprocessor_config.json, which says whether to normalise the audio; "
+                "that is not cached, and could not be fetched without the hub"
+            )
         if not checkpoint.preprocessor:
             warnings.warn(
                 f"{checkpoint.where}: has no preprocessor_config.json; taking do_normalize = "

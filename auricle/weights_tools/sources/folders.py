@@ -33,6 +33,10 @@ class Folder(ABC):
     def origin(self) -> dict[str, str]:
         return {}
 
+    def may_have(self, file: str) -> bool:
+        """Whether a file that was not found may be there all the same, out of reach."""
+        return False
+
     def json(self, file: str) -> dict[str, Any] | None:
         if not (path := self.find(file)):
             return None
@@ -102,6 +106,13 @@ class HubFolder(Folder):
             raise self._failure(error) from None
         self._commit = path.parent.name
         return path
+
+    def may_have(self, file: str) -> bool:
+        from huggingface_hub import try_to_load_from_cache
+
+        # The hub's cache remembers the files that a commit was found to lack.
+        known = try_to_load_from_cache(self.name, file, revision=self._commit or self._revision)
+        return not self._is_reachable and known is None
 
     def only_model_file(self) -> Path:
         if not self._is_reachable:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import ModelError
+from ...files import absolute
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 MODEL_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pt", ".pth")
@@ -35,7 +36,7 @@ class Source:
         if os.path.exists(local := os.path.expanduser(name)):
             if revision is not None:
                 raise ValueError(f"revision applies to hub models, and {name} is a local path")
-            return Source(name, Path(os.path.abspath(local)))
+            return Source(name, Path(absolute(local)))
         if isinstance(model, str) and Source.is_hub_id(name):
             return Source(name, None, revision)
         raise ModelError(f"{name or repr(name)}: there is no such file or folder")

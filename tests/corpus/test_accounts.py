@@ -1,0 +1,261 @@
+"""A job accounts for every input, mixes no features, and touches only what jobs wrote."""
+
+import errno
+import gc
+import json
+import os
+import pkgutil
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import weakref
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from filelock import FileLock
+
+import auricle
+from auricle import AuricleError, CorpusError, DeviceError
+from auricle.audio import samples
+from auricle.corpus import job
+
+from ..support import toys
+
+# The toy's window is 2 s.
+SECONDS = [0.3, 7, 0.2, 0.4, 5, 0.1]
+STAGES = {
+    "discovery": "auricle.corpus.discovery._is_audio",
+    "decoding": "auricle.audio.samples._checked_peak",
+    "batching": "auricle.engine.runtime.clip_runner.ClipRunner.fits",
+    "planning": "auricle.engine.runtime.session.Session.plan",
+    "compute": "auricle.engine.runtime.plan.Plan.run",
+    "writing": "auricle.corpus.destination.Destination.replacing",
+    "the journal": "auricle.corpus.journal.Journal.add",
+}
+FAULTS = [
+    MemoryError,
+    KeyboardInterrupt,
+    TimeoutError,
+    lambda: DeviceError("lost"),
+    lambda: OSError(errno.ENOSPC, "No space left on device"),
+]
+
+
+def write_clip(path, seconds=0.3, seed=0):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, toys.sound(seconds, seed=seed), 16000)
+
+
+@pytest.fixture
+def embed(tmp_path, monkeypatch, toy):
+    monkeypatch.chdir(tmp_path)
+    for seed, seconds in enumerate(SECONDS):
+        write_clip(f"in/{seed}.wav", seconds, seed)
+
+    def run(output="out", inputs="in", **options):
+        pooling = {"pool": "mean"} if str(output).endswith(".npz") else {}
+        common = {"model": toy.path, "device": "cpu", "padding": 0}
+        return auricle.embed(inputs, output, **common | pooling | options)
+
+    return run
+
+
+def stored(output):
+    """Every file of a result, apart from the job's state."""
+    found = [*Path().glob(f"{output}*"), *Path().glob(f"{output}/*")]
+    return {str(f)[len(output) :]: f.read_bytes() for f in found if f.is_file()}
+
+
+def fail_once(patch, target, call, fault):
+    """Returns a counter of the calls."""
+    module, _, name = target.rpartition(".")
+    real, calls = getattr(pkgutil.resolve_name(module), name), count()
+
+    def faulty(*arguments, **named):
+        if next(calls) == call:
+            raise fault()
+        return real(*arguments, **named)
+
+    patch.setattr(target, faulty)
+    return calls
+
+
+@pytest.mark.parametrize("suffix", ["", ".npz"], ids=["folder", "table"])
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_failure_at_any_stage_loses_nothing(embed, monkeypatch, stage, suffix):
+    with monkeypatch.context() as patch:
+        calls = fail_once(patch, STAGES[stage], -1, None)
+        embed(f"calm{suffix}")
+    chosen, total = random.Random(stage + suffix), next(calls)
+    for trial, fault in enumerate(FAULTS * 2):
+        output, call = f"trial-{trial}-{suffix}", chosen.randrange(total)
+        with monkeypatch.context() as patch:
+            calls = fail_once(patch, STAGES[stage], call, fault)
+            with suppress(AuricleError, MemoryError, KeyboardInterrupt, OSError):
+                report = embed(output)
+                assert report.embedded + len(report.failures) == report.total == len(SECONDS)
+                assert len({failure.id for failure in report.failures}) == len(report.failures)
+            assert next(calls) > call
+        assert not list(Path().rglob("*.part"))
+        again = embed(output)
+        assert (again.embedded + again.skipped, again.failures) == (len(SECONDS), [])
+        assert stored(output) == stored(f"calm{suffix}")
+
+
+def test_an_error_midway_through_a_long_input_spares_the_others(embed, monkeypatch):
+    fail_once(monkeypatch, STAGES["compute"], 2, MemoryError)
+    report = embed()
+    assert report.embedded == 5
+    assert [(f.id, f.error) for f in report.failures] == [
+        ("1", f"{Path.cwd()}/in/1.wav: out of memory")
+    ]
+
+
+def test_a_job_checks_its_own_accounts(embed, monkeypatch):
+    real = job.embed_items
+    monkeypatch.setattr(
+        job, "embed_items", lambda *arguments: real(*arguments[:3], arguments[3][:4])
+    )
+    with pytest.raises(CorpusError, match="stopped with 2 inputs not done"):
+        embed()
+
+
+@pytest.mark.parametrize("output", ["out", "out.npz"])
+def test_other_settings_wait_for_a_run_that_is_still_going(embed, output):
+    attempts = []
+
+    def meanwhile(report):
+        if not attempts:
+            with pytest.raises(CorpusError, match="other settings is still writing"):
+                embed(output, layers=2, overwrite=True)
+            attempts.append(embed(output, layers=1, shard=(1, 2), overwrite=True))
+
+    assert embed(output, layers=1, shard=(0, 2), progress=meanwhile).embedded and attempts
+    embed(f"whole-{output}", layers=1)
+    assert stored(output) == stored(f"whole-{output}")
+    assert embed(output, layers=2, overwrite=True).embedded == len(SECONDS)
+
+
+def test_a_refused_run_holds_no_lock(embed):
+    embed(layers=1)
+    with pytest.raises(CorpusError, match="layers=1, not 2") as refusal:
+        embed(layers=2, shard=(0, 2))
+    with FileLock("out/.auricle/run-0-of-2.lock", timeout=0):
+        assert refusal.value
+
+
+@pytest.mark.parametrize("home", ["out/", "out.npz."])
+def test_the_users_own_lists_are_left_alone(embed, home):
+    line = json.dumps({"id": "0", "path": "x", "start": None, "end": None, "error": "e"}) + "\n"
+    mine = {"failures.jsonl": '{"mine": 1}\n', "failures-0-of-2.jsonl": line + "a note\n"}
+    mine |= {"failures-2024.jsonl": line, "failures_1.jsonl": line, "failures-1-of-3.jsonl": ""}
+    Path("out").mkdir()
+    for name, text in mine.items():
+        Path(home + name).write_text(text)
+    Path("in/2.wav").write_text("not audio")
+    for options in ({}, {"layers": 1, "overwrite": True}):
+        report = embed(home[:-1], **options)
+        assert json.loads(report.failures_file.read_text())["id"] == "2"
+        assert {name: Path(home + name).read_text() for name in mine} == mine
+    write_clip("in/2.wav")
+    assert embed(home[:-1], layers=1).embedded == 1 and not report.failures_file.exists()
+
+
+def test_overwriting_spares_a_file_that_the_user_has_put_in_a_results_place(embed):
+    embed()
+    Path("out/3.npy").write_text("mine")
+    embed(inputs="in/0.wav", layers=1, overwrite=True)
+    assert sorted(stored("out")) == ["/0.npy", "/3.npy"] and Path("out/3.npy").read_text() == "mine"
+
+
+def test_two_dots_after_a_link_lead_where_the_system_goes(embed, toy):
+    write_clip("v2/audio/a.wav", 1)
+    write_clip("project/audio/a.wav", 2)
+    shutil.copytree(toy.path, "v2/model")
+    Path("v2/lists").mkdir()
+    Path("v2/lists/m.csv").write_text("id,path\na,../audio/a.wav\n")
+    os.symlink("../v2/lists", "project/lists")
+    there = "project/lists/.."
+    for index, inputs in enumerate(["lists/m.csv", "audio/a.wav", "audio", "audio/*.wav"]):
+        given = "project/lists/m.csv" if index == 0 else f"{there}/{inputs}"
+        embed(f"{there}/out{index}", given, model=f"{there}/model")
+        assert len(np.load(f"v2/out{index}/a.npy")) == 50
+
+
+def test_failures_keep_no_audio_and_are_reported_as_they_come(embed, monkeypatch):
+    soundfile.write("stereo.wav", np.stack([toys.sound(0.1)] * 2, 1), 16000)
+    Path("m.csv").write_text(
+        "id,path\ngood,stereo.wav\n" + "".join(f"{i},in/0.wav\n" for i in range(1200))
+    )
+    real, blocks, at_first_report = samples._mono, [], []
+
+    def watched(recording, channel):
+        def noted(block):
+            blocks.append(weakref.ref(block))
+            return block
+
+        return real(replace(recording, blocks=map(noted, recording.blocks)), channel)
+
+    def progress(report):
+        if not at_first_report:
+            gc.collect()
+            at_first_report.extend([len(blocks), sum(block() is not None for block in blocks)])
+
+    monkeypatch.setattr(samples, "_mono", watched)
+    report = embed(inputs="m.csv", channel=1, progress=progress)
+    assert (report.embedded, len(report.failures)) == (1, 1200)
+    decoded, still_held = at_first_report
+    assert 100 < decoded < 600 and still_held <= 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("output", ["out", "out.npy"])
+def test_a_schedulers_signal_leaves_no_partial_file(toy, encoder, tmp_path, output, number):
+    soundfile.write(tmp_path / "long.wav", np.resize(toys.sound(3), 16000 * 600), 16000)
+    flags = ["-m", toy.path, "--window", "0.04", "--overlap", "0.02"]
+    command = [sys.executable, "-m", "auricle", "embed", "long.wav", "-o", output, *flags]
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
+        # A job's first partial file is its record.
+        while not (
+            list(tmp_path.rglob("*.part")) and (output != "out" or list(tmp_path.rglob("job.json")))
+        ):
+            assert process.poll() is None
+        process.send_signal(number)
+        assert process.communicate()[1].split()[-1] == b"terminated"
+    assert process.returncode == 128 + number
+    assert not list(tmp_path.rglob("*.part")) and not list(tmp_path.rglob("*.npy"))
+
+
+def test_a_swallowed_signal_comes_again_but_spares_the_tidying_up():
+    script = """if True:
+        import contextlib, signal, time
+        from auricle.cli.stopping import Stopped, stopped_by_signals
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with stopped_by_signals():
+            with contextlib.suppress(BaseException):
+                signal.raise_signal(signal.SIGTERM)
+            try:
+                time.sleep(60)
+            except Stopped as stopped:
+                signal.raise_signal(signal.SIGTERM)
+                print(stopped.status)
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "143\n"
+
+
+def test_the_library_installs_no_handlers(embed):
+    before = [signal.getsignal(number) for number in signal.valid_signals()]
+    embed()
+    assert [signal.getsignal(number) for number in signal.valid_signals()] == before
