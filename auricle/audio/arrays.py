@@ -28,7 +28,7 @@ def array_recording(name: str, samples: Any, rate: Any, is_bare: bool) -> Record
     if is_bare and array.ndim == 2 and 2 < min(array.shape) <= MAX_CHANNELS:
         doubt = (
             f"shape {array.shape} is taken for {min(array.shape)} channels, and averaged; for a "
-            "batch of clips use encode_many, and for one channel pass channel="
+            "batch of clips use encode_many, and for one channel index it or pass channel="
         )
     return Recording(name, rate, _blocks(name, [array]), max(array.shape) / rate, doubt)
 

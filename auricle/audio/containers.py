@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -27,17 +30,18 @@ _WITH_LENGTH = ("mov", "matroska", "asf", "flac", "caf", "wv", "ape", "tta", "fl
 _LENGTH_SLACK_SECONDS = 0.3
 
 
-class _Nameless:
-    """Hides a file's name, whose extension would sway FFmpeg's guess."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.read, self.tell, self._file = file.read, file.tell, file
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except OSError:
-            return -1
+@contextmanager
+def _as_damage(report: Callable[[], None]) -> Iterator[None]:
+    try:
+        yield
+    # PyAV raises IndexError for a stream that first appears midway.
+    except (av.FFmpegError, IndexError):
+        report()
+    except OSError as error:
+        # A wild offset in the file made a seek fail.
+        if error.errno != errno.EINVAL:
+            raise
+        report()
 
 
 class Container:
@@ -49,15 +53,13 @@ class Container:
         self._reached = 0.0
         self._track_span = [math.inf, -math.inf]
         file.seek(0)
-        source: Any = _Nameless(file)
-        try:
+        # It has no name, whose extension would sway FFmpeg's guess. And it runs no Python code, in
+        # which Ctrl-C could be raised: PyAV would take that for the end of the file.
+        source = io.FileIO(file.fileno(), closefd=False)
+        with _as_damage(self._refuse):
             self._input = av.open(
                 source, "r", container_options=_LOCAL_ONLY, metadata_errors="ignore"
             )
-        except av.FFmpegError:
-            raise AudioError(
-                f"{name}: is not audio in a format that Auricle reads, or is cut off or damaged"
-            ) from None
         self.format = self._input.format.name.split(",")[0]
 
     def __enter__(self) -> Container:
@@ -91,7 +93,7 @@ class Container:
             check_claims(self.name, decoder.sample_rate, decoder.channels, None)
         # A WAV of unknown length is read in packets of one size, so its last is always short.
         ends_anywhere = self.format in ("wav", "w64")
-        try:
+        with _as_damage(self._note_damage):
             for packet in self._input.demux():
                 if packet.pts is not None and packet.time_base:
                     end = (packet.pts + (packet.duration or 0)) * packet.time_base
@@ -104,10 +106,7 @@ class Container:
                     try:
                         yield from decoder.decode(packet)
                     except av.FFmpegError:
-                        self._damaged = True
-        # PyAV raises IndexError for a stream that first appears midway.
-        except (av.FFmpegError, IndexError):
-            self._damaged = True
+                        self._note_damage()
 
     def blocks(self, frames: Iterator[av.AudioFrame], rate: int, channels: int) -> Iterator[Floats]:
         waiting, count = [], 0
@@ -122,6 +121,14 @@ class Container:
             raise AudioError(f"{self.name}: its samples cannot be converted: {error}") from None
         if waiting:
             yield np.concatenate(waiting, dtype=np.float32)
+
+    def _note_damage(self) -> None:
+        self._damaged = True
+
+    def _refuse(self) -> None:
+        raise AudioError(
+            f"{self.name}: is not audio in a format that Auricle reads, or is cut off or damaged"
+        ) from None
 
 
 class TrackDecoder:

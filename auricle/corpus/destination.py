@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,10 +13,10 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from ..errors import CorpusError
+from ..errors import AuricleWarning, CorpusError
 from ..files import absolute, partial_file, replacing
 from .array_files import ARRAY_FORMATS, DTYPES
-from .failures import Failure, FailureList, as_text, lists_in
+from .failures import FailureLists
 from .items import STATE_FOLDER, Item, check_id_is_a_path
 from .journal import Done, delete_journals, read_journals
 from .tables import TABLE_FORMATS, check_can_use
@@ -68,33 +69,10 @@ class Destination:
     def record(self) -> Path:
         return self.state / "job.json"
 
-    def failure_lists(self) -> list[FailureList]:
-        """Every shard's."""
-        return [*lists_in(*self._failures_home), *lists_in(self.state)]
-
-    def forget_failures(self) -> None:
-        """Only the other shards of this same split have lists that still stand."""
-        shards = int(self.shard.rpartition("-of-")[2] or 1)
-        for listed in self.failure_lists():
-            if listed.shards != shards or listed.path.name.endswith(self._failures_name):
-                listed.path.unlink(missing_ok=True)
-
-    def write_failures(self, failures: Iterable[Failure]) -> Path:
-        folder, prefix = self._failures_home
-        path = folder / f"{prefix}{self._failures_name}"
-        # This run has removed any list of its own, so what has that name is the user's.
-        path = self.state / self._failures_name if os.path.lexists(path) else path
-        with self.replacing(path) as file:
-            file.write(as_text(failures))
-        return path
-
     @property
-    def _failures_home(self) -> tuple[Path, str]:
-        return (self.path.parent, f"{self.path.name}.") if self.is_table else (self.path, "")
-
-    @property
-    def _failures_name(self) -> str:
-        return f"failures{self.shard}.jsonl"
+    def failures(self) -> FailureLists:
+        beside = (self.path.parent, f"{self.path.name}.") if self.is_table else (self.path, "")
+        return FailureLists(self.state / "failures", *beside, self._write_whole)
 
     def path_for(self, name: str) -> str:
         return os.path.join(self.path, f"{name}.{self.format}")
@@ -178,6 +156,7 @@ class Destination:
         """
         if recorded := self._recorded():
             recorded["settings"] = {**defaults, **recorded["settings"]}
+        self.failures.start(is_new_job=recorded is None)
         if recorded is None and not overwrite:
             self.check_is_free(items, {})
             if self.is_table and os.path.lexists(self.path):
@@ -196,8 +175,11 @@ class Destination:
             )
         self._forget(recorded)
         record = {"format_version": FORMAT_VERSION, "model": model, "settings": settings}
-        with self.replacing(self.record) as file:
-            file.write(json.dumps(record, indent=2).encode())
+        self._write_whole(self.record, json.dumps(record, indent=2).encode())
+
+    def _write_whole(self, path: Path, data: bytes) -> None:
+        with self.replacing(path) as file:
+            file.write(data)
 
     def _sweep(self) -> None:
         for partial in self.state.glob(partial_file(self.state, f"run{self.shard}.*").name):
@@ -224,13 +206,13 @@ class Destination:
             for name, done in read_journals(self.state).items():
                 file = old.path_for(name)
                 with suppress(FileNotFoundError, ValueError):
-                    # A file of another size has been put there since.
-                    is_ours = not done.input or os.lstat(file).st_size == done.size
-                    if is_ours and self.is_inside(os.path.dirname(file)):
+                    if done.input and os.lstat(file).st_size != done.size:
+                        message = f"{file}: was changed after the job wrote it, so is not deleted"
+                        warnings.warn(message, AuricleWarning, stacklevel=2)
+                    elif self.is_inside(os.path.dirname(file)):
                         os.unlink(file)
         delete_journals(self.state)
-        for listed in self.failure_lists():
-            listed.path.unlink()
+        self.failures.forget()
 
 
 def _is_held(lock: FileLock) -> bool:

@@ -1,14 +1,21 @@
-"""The lists of inputs that failed. One lies beside the results, unless the user has that name."""
+"""The lists of inputs that failed, one for each shard.
+
+The state folder holds each list, and a copy lies beside the results. Once that differs, or if it
+was there first, it is the user's.
+"""
 
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-_NAME = r"failures(?:-\d+-of-(?P<shards>\d+))?\.jsonl"
+_NAME = r"failures(-\d+-of-\d+)?\.jsonl"
 
 
 class Failure(NamedTuple):
@@ -19,25 +26,52 @@ class Failure(NamedTuple):
     error: str
 
 
-class FailureList(NamedTuple):
-    """`shards` is the number of parts in the split that wrote it."""
+@dataclass(frozen=True)
+class FailureLists:
+    """The copies are in `beside`, and their names start with `prefix`."""
 
-    path: Path
-    shards: int
-    ids: set[str]
+    folder: Path
+    beside: Path
+    prefix: str
+    write_whole: Callable[[Path, bytes], None]
 
+    def start(self, is_new_job: bool) -> None:
+        """The first release kept only the copies, which are known by their names and lines."""
+        if self.folder.exists():
+            return
+        self.folder.mkdir()
+        for path in () if is_new_job else self.beside.iterdir():
+            if re.fullmatch(re.escape(self.prefix) + _NAME, path.name) and _ids(path):
+                self.write_whole(
+                    self.folder / path.name.removeprefix(self.prefix), path.read_bytes()
+                )
 
-def as_text(failures: Iterable[Failure]) -> bytes:
-    return "".join(sorted(json.dumps(failure._asdict()) + "\n" for failure in failures)).encode()
+    def ids(self) -> set[str]:
+        return {name for path in self.folder.iterdir() for name in _ids(path)}
 
+    def write(self, shard: str, failures: Iterable[Failure]) -> Path:
+        """Returns the file to show the user."""
+        text = "".join(sorted(json.dumps(failure._asdict()) + "\n" for failure in failures))
+        path = self.folder / f"failures{shard}.jsonl"
+        self.write_whole(path, text.encode())
+        if os.path.lexists(copy := self._copy_of(path)):
+            return path
+        self.write_whole(copy, text.encode())
+        return copy
 
-def lists_in(folder: Path, prefix: str = "") -> list[FailureList]:
-    """Those that a job wrote, going by their names and by every line."""
-    found = []
-    for path in folder.iterdir():
-        if (named := re.fullmatch(re.escape(prefix) + _NAME, path.name)) and (ids := _ids(path)):
-            found.append(FailureList(path, int(named["shards"] or 1), ids))
-    return found
+    def forget(self, shard: str = "") -> None:
+        """Only the other shards of this same split have lists that still stand."""
+        split = f"-of-{shard.rpartition('-of-')[2]}.jsonl"
+        for path in self.folder.iterdir():
+            if not path.name.endswith(split) or path.name == f"failures{shard}.jsonl":
+                copy = self._copy_of(path)
+                with suppress(FileNotFoundError):
+                    if _ids(copy) and copy.read_bytes() == path.read_bytes():
+                        copy.unlink()
+                path.unlink(missing_ok=True)
+
+    def _copy_of(self, path: Path) -> Path:
+        return self.beside / f"{self.prefix}{path.name}"
 
 
 def _ids(path: Path) -> set[str]:

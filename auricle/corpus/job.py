@@ -167,7 +167,7 @@ def _follow(
     progress: Callable[[Report], None] | None,
 ) -> None:
     started = time.monotonic()
-    target.forget_failures()
+    target.failures.forget(target.shard)
     try:
         for item, seconds, error in outcomes:
             if error:
@@ -180,7 +180,7 @@ def _follow(
                 progress(report)
     finally:
         if report.failures:
-            report.failures_file = target.write_failures(report.failures)
+            report.failures_file = target.failures.write(target.shard, report.failures)
 
 
 def _check_accounts(report: Report, target: Destination) -> None:
@@ -196,8 +196,7 @@ def _assemble_table(target: Destination, items: Sequence[Item]) -> int:
     with target.shared_lock():
         records = read_journals(target.state)
         finished = [i for i in items if target.holds(i, input_stamp(i), records.get(i.id))]
-        settled = {item.id for item in finished}
-        settled.update(*(listed.ids for listed in target.failure_lists()))
+        settled = {item.id for item in finished} | target.failures.ids()
         waiting = sum(item.id not in settled for item in items) if target.shard else 0
         if waiting:
             return waiting

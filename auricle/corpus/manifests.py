@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import filecmp
 import io
 import json
 import os
@@ -62,6 +63,7 @@ def read_manifest(manifest: Path) -> Iterator[Row]:
         raise CorpusError(f"{manifest}: has no header with a column named path (or file, or audio)")
 
     folder = os.path.dirname(absolute(manifest))
+    linked_folder = os.path.dirname(os.path.realpath(manifest)) if manifest.is_symlink() else None
     warned: set[str] = set()
     for line, cells in records:
         for name in cells.keys() - warned - {"start", "end", "offset"}:
@@ -71,9 +73,26 @@ def read_manifest(manifest: Path) -> Iterator[Row]:
                 message = f"{manifest}: ignoring the column {name}; {advice}"
                 warnings.warn(message, AuricleWarning, stacklevel=2)
         try:
-            yield _row(cells, folder, decimal_marks)
+            row = _row(cells, folder, decimal_marks)
+            if linked_folder:
+                row = _the_one_there(row, _row(cells, linked_folder, decimal_marks))
+            yield row
         except (ValueError, TypeError, OverflowError) as error:
             raise CorpusError(f"{manifest}, line {line}: {error}") from None
+
+
+def _the_one_there(beside_link: Row, beside_target: Row) -> Row:
+    """A linked manifest's paths may start from either place: git-annex needs the link's."""
+    if not os.path.exists(beside_target.path):
+        return beside_link
+    if not os.path.exists(beside_link.path):
+        return beside_target
+    if not filecmp.cmp(beside_link.path, beside_target.path):
+        raise ValueError(
+            f"the manifest is a link, so its path could be {beside_link.path} or "
+            f"{beside_target.path}; give the manifest's real path, or a copy"
+        )
+    return beside_link
 
 
 def column_name(heading: str) -> str:

@@ -47,6 +47,7 @@ def embed_items(
         results = pieces_of_each(encoder, map(start, items), options)
         for item, pieces in zip(items, results, strict=True):
             stamp, given = started.popleft() if started else ("", None)
+            # An exception can strike between taking an input and starting it.
             if given is None or given.audio is not item.path:
                 raise Abandoned(f"{item.path}: was not begun; run the job again")
             try:
@@ -81,7 +82,7 @@ def _write(destination: Destination, item: Item, pieces: Iterator[Floats], journ
 def _message(item: Item, error: Exception) -> str:
     if is_out_of_memory(error):
         return f"{item.path}: out of memory"
-    if isinstance(error, OSError):
+    if isinstance(error, OSError) and error.errno:
         return f"{item.path}: its output cannot be written: {cause_of(error)}"
     text = str(error) if isinstance(error, AuricleError) else f"{type(error).__name__}: {error}"
     return text if text.startswith(item.path) else f"{item.path}: {text}"

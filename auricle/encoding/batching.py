@@ -7,6 +7,7 @@ import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..aliases import Floats
@@ -17,6 +18,7 @@ from ..errors import Abandoned
 _End = BaseException | None
 # So that a long run of failures, which fill no batch, is reported as it goes.
 _MOST_EVENTS = 512
+_HOLDERS_OF_AUDIO = ("auricle.audio.", "auricle.encoding.pipeline")
 
 
 @dataclass
@@ -117,7 +119,11 @@ def one_by_one(
 
 def _without_locals(error: BaseException) -> BaseException:
     """An error waits for its turn, and its traceback would keep the audio alive meanwhile."""
-    traceback.clear_frames(error.__traceback__)
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        # Clearing a frame closes its generator, so the caller's frames must be left alone.
+        if frame.f_globals.get("__name__", "").startswith(_HOLDERS_OF_AUDIO):
+            with suppress(RuntimeError):
+                frame.clear()
     if error.__context__:
         _without_locals(error.__context__)
     return error

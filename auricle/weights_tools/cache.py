@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import AuricleWarning, ModelError
 from ..files import (
@@ -36,21 +36,38 @@ _CHECKPOINT_NAMES = re.compile(r"(\w+_)?config\.json|(model|pytorch_model|adapte
 _ENTRY_PATTERN = f"*-{'[0-9a-f]' * 16}.json"
 
 
+class _Found(NamedTuple):
+    """An entry's file if its source is unchanged, and any reason to convert again."""
+
+    file: ModelFile | None = None
+    is_outdated: bool = False  # the converter has since learnt to keep more
+    damage: ModelError | None = None
+
+    def serves(self, source: Source) -> bool:
+        """One without a checksum is made again only if that needs no download."""
+        if not self.file or self.is_outdated:
+            return False
+        return self.file.is_verified or not _is_at_hand(source, self.file.origin)
+
+
 def open_model(source: Source) -> ModelFile:
     if source.path and is_gguf(source.path):
         return read_gguf(MappedFile(source.path))
     entry = _entry_path(source)
-    cached, is_outdated = _open_entry(entry)
-    if cached and not is_outdated:
-        return cached
+    found = _open_entry(entry)
+    if found.file and found.serves(source):
+        return found.file
     try:
         return _convert(entry, source)
     except ModelError as error:
-        if not cached:
+        if found.damage:
+            raise ModelError(f"{found.damage}. That failed: {error}") from None
+        if not found.file:
             raise
-        message = f"using an earlier Auricle's conversion, which may hold less: {error}"
-        warnings.warn(message, AuricleWarning, stacklevel=2)
-        return cached
+        if found.is_outdated:
+            message = f"using an earlier Auricle's conversion, which may hold less: {error}"
+            warnings.warn(message, AuricleWarning, stacklevel=2)
+        return found.file
 
 
 def _convert(entry: Path, source: Source) -> ModelFile:
@@ -60,13 +77,24 @@ def _convert(entry: Path, source: Source) -> ModelFile:
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_suffix(".lock")):
             # Another process may have filled it while this one waited.
-            cached, is_outdated = _open_entry(entry)
-            return cached if cached and not is_outdated else _fill(entry, source, cached)
+            found = _open_entry(entry)
+            if found.file and found.serves(source):
+                return found.file
+            return _fill(entry, source, found.file)
     except OSError as error:
         raise ModelError(
             f"{entry.parent}: the cache cannot be written: {cause_of(error)}; "
             "set AURICLE_CACHE to another folder"
         ) from None
+
+
+def _is_at_hand(source: Source, origin: Mapping[str, str]) -> bool:
+    if source.path:
+        return "base_repository" not in origin
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(source.name, "config.json", revision=origin.get("commit"))
+    return isinstance(config, str)
 
 
 def entries() -> list[dict[str, Any]]:
@@ -104,15 +132,20 @@ def _entry_path(source: Source) -> Path:
     return cache_folder() / f"{label[-60:]}-{digest}.gguf"
 
 
-def _open_entry(entry: Path) -> tuple[ModelFile | None, bool]:
-    """It, if its source is unchanged, and whether the converter has since learnt to keep more."""
+def _open_entry(entry: Path) -> _Found:
     # An entry that is damaged in any way is simply made again.
-    with suppress(OSError, ValueError, KeyError, TypeError, ModelError):
+    try:
         record = json.loads(entry.with_suffix(".json").read_bytes())
-        if record["stamps"] == _stamps(map(Path, record["stamps"])):
-            file = read_gguf(MappedFile(entry))
-            return file, record.get("converter", 1) < converter_revision(file.model.architecture)
-    return None, False
+        if record["stamps"] != _stamps(map(Path, record["stamps"])) or not entry.exists():
+            return _Found()
+        file = read_gguf(MappedFile(entry))
+        return _Found(
+            file, record.get("converter", 1) < converter_revision(file.model.architecture)
+        )
+    except ModelError as error:
+        return _Found(damage=error)
+    except (OSError, ValueError, KeyError, TypeError):
+        return _Found()
 
 
 def _fill(entry: Path, source: Source, outdated: ModelFile | None) -> ModelFile:

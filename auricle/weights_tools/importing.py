@@ -106,7 +106,8 @@ def _describe(checkpoint: Checkpoint, config: dict[str, Any], folder: Folder) ->
         preprocessor = (folder.json("processor_config.json") or {}).get("feature_extractor")
     checkpoint.preprocessor = preprocessor if isinstance(preprocessor, dict) else {}
     files = ("preprocessor_config.json", "processor_config.json")
-    checkpoint.is_preprocessor_unknown = preprocessor is None and any(map(folder.may_have, files))
+    if preprocessor is None:
+        checkpoint.unfetched_preprocessor = next(filter(folder.may_have, files), None)
 
 
 def _as_model(

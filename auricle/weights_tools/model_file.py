@@ -35,6 +35,7 @@ class ModelFile:
     origin: Mapping[str, str] = field(default_factory=dict)
     files: tuple[MappedFile, ...] = ()
     checksum: str = ""
+    is_verified: bool = False  # the file records that checksum
 
     @cached_property
     def front_end(self) -> FrontEnd:
@@ -67,12 +68,12 @@ class ModelFile:
                 digest.update(self.tensors[name].read().data)
         return digest.hexdigest()
 
-    def identity(self) -> tuple[str, str] | None:
-        """What tells these weights from others. None if they were closed before anyone asked."""
+    def identity(self) -> tuple[str, str]:
+        """What tells these weights from others. A closed file can give only its checksum."""
         try:
             return self.checksum, self._whole_digest
         except ValueError:
-            return None
+            return self.checksum, ""
 
     def has_identity(self, identity: tuple[str, str]) -> bool:
         """The checksum is quick, and the digest outlasts a conversion to another file."""
@@ -164,7 +165,7 @@ def read_gguf(file: MappedFile) -> ModelFile:
         for key, value in metadata.items()
         if key.startswith(ORIGIN_PREFIX)
     }
-    return ModelFile(model, tensors, origin, (file,), checksum)
+    return ModelFile(model, tensors, origin, (file,), checksum, recorded is not None)
 
 
 def _checksum(

@@ -1,6 +1,7 @@
 """Audio files as people really have them."""
 
 import io
+import itertools
 import socket
 import struct
 import subprocess
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 
 import auricle
 from auricle import AudioError, AuricleWarning
-from auricle.audio import libsndfile
+from auricle.audio import containers, libsndfile
 
 from ..support import toys
 from ..support.audio_files import Pipe, by_ffmpeg, by_soundfile, samples_of, silent_film
@@ -290,3 +291,27 @@ def test_paths_in_any_script(tmp_path, toy, encoder):
     for model in (folder / "модель 模型", gguf):
         with auricle.load(model, device="cpu", precision="exact") as loaded:
             np.testing.assert_array_equal(loaded.encode(folder / "речь 语音.wav"), expected)
+
+
+def test_an_interruption_is_never_taken_for_the_end_of_a_file(tmp_path):
+    """A signal's handler runs in any Python code, and PyAV drops what its callbacks raise."""
+    by_ffmpeg(path := tmp_path / "a.m4a", SPEECH[:8000], 16000, "mp4", "aac")
+
+    def run(interrupted_call):
+        calls = itertools.count()
+
+        def trace(frame, event, argument):
+            is_ours = frame.f_code.co_filename == containers.__file__
+            if is_ours and next(calls) == interrupted_call:
+                raise KeyboardInterrupt
+
+        sys.settrace(trace)
+        try:
+            samples_of(path)
+        finally:
+            sys.settrace(None)
+        return next(calls)
+
+    for call in range(run(-1)):
+        with pytest.raises(KeyboardInterrupt):
+            run(call)

@@ -169,10 +169,7 @@ def test_under_a_limit_it_succeeds_or_says_that_it_is_out_of_memory(tmp_path, ou
             preexec_fn=lambda mib=mib: resource.setrlimit(resource.RLIMIT_AS, (mib << 20,) * 2),
         )
         statuses.add(done.returncode)
-        assert (
-            (done.returncode == 0)
-            == bool(list(folder.rglob("*.npy")))
-            != ("out of memory" in done.stderr)
-        )
+        assert bool(list(folder.rglob("*.npy"))) == (done.returncode == 0)
+        assert ("out of memory" in done.stderr) == (done.returncode != 0)
         assert "Traceback" not in done.stderr and not list(folder.rglob("*.part"))
     assert statuses == {0, 1}

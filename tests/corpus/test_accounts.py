@@ -22,7 +22,7 @@ import soundfile
 from filelock import FileLock
 
 import auricle
-from auricle import AuricleError, CorpusError, DeviceError
+from auricle import AuricleError, AuricleWarning, CorpusError, DeviceError
 from auricle.audio import samples
 from auricle.corpus import job
 
@@ -155,7 +155,12 @@ def test_a_refused_run_holds_no_lock(embed):
 def test_the_users_own_lists_are_left_alone(embed, home):
     line = json.dumps({"id": "0", "path": "x", "start": None, "end": None, "error": "e"}) + "\n"
     mine = {"failures.jsonl": '{"mine": 1}\n', "failures-0-of-2.jsonl": line + "a note\n"}
-    mine |= {"failures-2024.jsonl": line, "failures_1.jsonl": line, "failures-1-of-3.jsonl": ""}
+    mine |= {
+        "failures-1-of-4.jsonl": line,
+        "failures-2024.jsonl": line,
+        "failures_1.jsonl": line,
+        "failures-1-of-3.jsonl": "",
+    }
     Path("out").mkdir()
     for name, text in mine.items():
         Path(home + name).write_text(text)
@@ -168,10 +173,32 @@ def test_the_users_own_lists_are_left_alone(embed, home):
     assert embed(home[:-1], layers=1).embedded == 1 and not report.failures_file.exists()
 
 
+def test_an_edited_list_is_the_users_and_an_earlier_releases_is_the_jobs(embed):
+    Path("in/2.wav").write_text("not audio")
+    listed = embed().failures_file
+    shutil.rmtree("out/.auricle/failures")
+    assert embed().failures_file == listed == Path("out/failures.jsonl").absolute()
+    listed.write_text(edited := listed.read_text().replace("is not audio", "ask about it"))
+    assert embed().failures_file != listed and "ask about it" in edited == listed.read_text()
+
+
+def test_a_manifest_that_is_a_link(embed):
+    write_clip("v2/a.wav", 1)
+    write_clip("project/b.wav", 2)
+    Path("v2/m.csv").write_text("id,path\na,a.wav\nb,b.wav\n")
+    os.symlink("../v2/m.csv", "project/m.csv")
+    embed(inputs="project/m.csv")
+    assert [len(np.load(f"out/{name}.npy")) for name in "ab"] == [50, 100]
+    write_clip("project/a.wav", 3)
+    with pytest.raises(CorpusError, match=r"line 2: .*could be .*project/a.wav or .*v2/a.wav"):
+        embed(inputs="project/m.csv")
+
+
 def test_overwriting_spares_a_file_that_the_user_has_put_in_a_results_place(embed):
     embed()
     Path("out/3.npy").write_text("mine")
-    embed(inputs="in/0.wav", layers=1, overwrite=True)
+    with pytest.warns(AuricleWarning, match="3.npy: was changed after the job wrote it"):
+        embed(inputs="in/0.wav", layers=1, overwrite=True)
     assert sorted(stored("out")) == ["/0.npy", "/3.npy"] and Path("out/3.npy").read_text() == "mine"
 
 

@@ -133,10 +133,28 @@ def test_an_exception_at_any_line_never_ends_the_series_quietly(encoder, fault, 
     assert calm == lengths
     for line in random.Random(0).sample(range(total), 60):
         found, _ = run(line)
-        # The exception itself may come between two inputs' turns.
-        assert len(found) in (5, 6) and fault in found, (line, found)
-        results = [outcome for outcome in found if isinstance(outcome, int)]
-        assert results == [length for length in lengths if length in results], (line, found)
+        assert fault in found, (line, found)
+        if len(found) == 6:
+            found.remove(fault)  # it came between two inputs' turns
+        for outcome, length in zip(found, lengths, strict=True):
+            assert outcome in (length, fault, Abandoned), (line, found)
+
+
+def test_an_error_from_the_callers_generator_does_not_close_it(encoder):
+    def fetched():
+        for seconds in (0.1, None, 0.2):
+            try:
+                yield toys.sound(seconds)
+            except TypeError as error:
+                yield error
+
+    def unwrapped(item):
+        if isinstance(item, Exception):
+            raise item
+        return item
+
+    results = encoder.encode_many(map(unwrapped, fetched()), sample_rate=16000)
+    assert outcomes_of(results) == [5, TypeError, 10]
 
 
 def test_a_series_that_fails_may_go_on(encoder):

@@ -117,13 +117,22 @@ def test_a_pickle_follows_the_weights(toy, tmp_path):
 
 def test_a_pickle_outlasts_a_conversion_that_changes_no_value(tmp_path):
     path = shutil.copyfile(RELEASED, tmp_path / "model.gguf")
-    pickled, closed = pickle.dumps(auricle.load(path)), auricle.load(path)
-    closed.close()
+    pickled = pickle.dumps(auricle.load(path))
     auricle.convert(RELEASED, path, dtype="f32")
-    for data in (pickled, pickle.dumps(closed)):
-        np.testing.assert_array_equal(
-            features(pickle.loads(data)), features(auricle.load(RELEASED))
+    np.testing.assert_array_equal(features(pickle.loads(pickled)), features(auricle.load(RELEASED)))
+
+
+def test_a_closed_encoders_pickle_follows_the_weights_too(tmp_path):
+    pickles = set()
+    for seed in (0, 1):
+        path = auricle.convert(
+            toys.whisper(seed=seed).save(tmp_path / str(seed)), tmp_path / "a.gguf"
         )
+        with auricle.load(path) as encoder:
+            expected = features(encoder)
+        pickles.add(pickled := pickle.dumps(encoder))
+        np.testing.assert_array_equal(features(pickle.loads(pickled)), expected)
+    assert len(pickles) == 2
 
 
 @pytest.mark.parametrize("has_checksum", [True, False])
@@ -160,4 +169,36 @@ def test_offline_an_unfetched_preprocessor_is_not_taken_for_an_absent_one(
     for name in ("preprocessor_config.json", "processor_config.json"):
         (absent / name).touch()
     with pytest.warns(AuricleWarning, match=r"has no preprocessor_config\.json; taking"):
+        auricle.load("a/b")
+
+
+@pytest.fixture
+def hub_model(cache, tmp_path, monkeypatch):
+    """The cache's entry for a/b, and the repository that the hub's own cache holds for it."""
+    repository, commit = tmp_path / "hub/models--a--b", "0" * 40
+    toys.whisper().save(repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    auricle.load("a/b").close()
+    return next(cache.glob("*.gguf")), repository
+
+
+@pytest.mark.parametrize("is_at_hand", [True, False])
+def test_an_entry_without_a_checksum_gains_one_if_that_needs_no_download(hub_model, is_at_hand):
+    entry, repository = hub_model
+    whole = entry.read_bytes()
+    entry.write_bytes(older := whole.replace(b"auricle.checksum", b"auricle.whatever"))
+    if not is_at_hand:
+        shutil.rmtree(repository)
+    features(auricle.load("a/b"))
+    assert entry.read_bytes() == (whole if is_at_hand else older)
+
+
+def test_a_damaged_entry_that_cannot_be_made_again_is_named(hub_model):
+    entry, repository = hub_model
+    overwrite(entry, entry.stat().st_size // 2, bytes(64))
+    shutil.rmtree(repository)
+    with pytest.raises(ModelError, match=f"{entry.name}: is damaged.*That failed: a/b: is not"):
         auricle.load("a/b")

@@ -23,8 +23,8 @@ class Checkpoint:
     files: list[MappedFile]
     config: dict[str, Any] = field(default_factory=dict)
     preprocessor: dict[str, Any] = field(default_factory=dict)
-    # It has one, or may have, but that could not be fetched.
-    is_preprocessor_unknown: bool = False
+    # A file that may hold the preprocessor's config, but could not be fetched.
+    unfetched_preprocessor: str | None = None
 
     def error(self, problem: str) -> ModelError:
         return ModelError(f"{self.where}: {problem}")

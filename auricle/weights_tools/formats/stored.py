@@ -28,9 +28,9 @@ _LFS_POINTER = b"version https://git-lfs"
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """`read` gives float32 values. `raw`, if there is one, gives the bytes of `type`.
+    """`read` gives float32 values. `raw(f)`, if there is one, is `f` of the bytes of `type`.
 
-    It takes a function of them, which must not keep them.
+    `f` must not keep those bytes.
     """
 
     shape: tuple[int, ...]

@@ -72,9 +72,9 @@ class Wav2Vec2Names(NameMap):
         checkpoint.require(checkpoint.preprocessor, "sampling_rate", SAMPLE_RATE)
 
         layer_norm = theirs.get("feat_extract_norm") == "layer"
-        if checkpoint.is_preprocessor_unknown:
+        if unfetched := checkpoint.unfetched_preprocessor:
             raise checkpoint.error(
-                "needs its preprocessor_config.json, which says whether to normalise the audio; "
+                f"needs its {unfetched}, if it has one, to tell whether to normalise the audio; "
                 "that is not cached, and could not be fetched without the hub"
             )
         if not checkpoint.preprocessor:
