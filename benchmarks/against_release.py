@@ -1,4 +1,4 @@
-"""This checkout against an earlier commit, on the CPU: are the bits the same, and the time?
+"""This checkout against an earlier commit, on the CPU: are the bits the same, and the times?
 
 Each runs in a process of its own, by turns. Exits 1 if any bit differs.
 """
@@ -9,8 +9,13 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
+import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+
+from processes import SAMPLE, measure
 
 ROOT = Path(__file__).parents[1]
 SERVE = """
@@ -27,9 +32,13 @@ for options in ({"layers": "all", "end": 40}, short):
         digest.update(features.data)
 cpu = auricle.devices()[0]
 print(json.dumps([cpu.description, cpu.lowering, digest.hexdigest()]), flush=True)
-for _ in sys.stdin:
+for line in sys.stdin:
     started = time.perf_counter()
-    encoder.encode(window, sample_rate=16000)
+    if line == "window\\n":
+        encoder.encode(window, sample_rate=16000)
+    else:
+        for clip in window[:80000].reshape(5, -1):
+            encoder.encode(clip, sample_rate=16000, padding=0)
     print(time.perf_counter() - started, flush=True)
 """
 
@@ -37,6 +46,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("commit")
 parser.add_argument("audio", nargs="*", type=os.path.abspath, help="for the bits")
 parser.add_argument("--models", default="openai/whisper-base facebook/wav2vec2-base-960h")
+parser.add_argument("--precisions", default="fast exact")
 parser.add_argument("--rounds", type=int, default=21)
 arguments = parser.parse_args()
 
@@ -47,9 +57,20 @@ if not earlier.exists():
     subprocess.run([sys.executable, "-m", "pip", *install, requirement], check=True)
 
 
-def timed(server):
-    print(file=server.stdin, flush=True)
+def timed(server, work):
+    # Long enough for the other's threads to stop spinning.
+    time.sleep(0.05)
+    print(work, file=server.stdin, flush=True)
     return float(server.stdout.readline())
+
+
+def by_turns(then, now):
+    """Each goes first in every other round."""
+    orders = [1 - 2 * (turn % 2) for turn in range(arguments.rounds)]
+    rounds = [[run() for run in (then, now)[::order]][::order] for order in orders]
+    before, after = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
+    ratio = statistics.median(second / first for first, second in rounds)
+    return f"{before:.0f} ms then, {after:.0f} ms now, median ratio {ratio:.3f}"
 
 
 def compare(model, precision):
@@ -60,19 +81,31 @@ def compare(model, precision):
         for folder in (earlier, ROOT):
             servers.append(stack.enter_context(subprocess.Popen(command, cwd=folder, **pipes)))
             answers.append(json.loads(servers[-1].stdout.readline()))
-        # Each goes first in every other round.
-        orders = [1 - 2 * (turn % 2) for turn in range(arguments.rounds)]
-        rounds = [[timed(server) for server in servers[::order]][::order] for order in orders]
-    then, now = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
-    ratio = statistics.median(after / before for before, after in rounds)
-    bits = "the same bits" if answers[0] == answers[1] else "OTHER BITS"
-    print(
-        f"{model} {precision} on {answers[1][0]}, {answers[1][1]}: {bits}; "
-        f"{then:.0f} ms then, {now:.0f} ms now, median ratio {ratio:.3f}",
-        flush=True,
-    )
+        bits = "the same bits" if answers[0] == answers[1] else "OTHER BITS"
+        print(f"{model} {precision} on {answers[1][0]}, {answers[1][1]}: {bits}")
+        for work in ("window", "clips of 1 s"):
+            print(f"  {work}: {by_turns(*(partial(timed, s, work) for s in servers))}", flush=True)
     return answers[0] == answers[1]
 
 
-same = [compare(m, precision) for m in arguments.models.split() for precision in ("fast", "exact")]
+def compare_commands(model):
+    peaks = {}
+
+    def run(folder):
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(folder)
+            flags = ["-m", model, "-o", f"{scratch}/a.npy"]
+            seconds, peaks[folder] = measure(
+                sys.executable, "-m", "auricle", "embed", SAMPLE, *flags
+            )
+        return seconds
+
+    times = by_turns(partial(run, earlier), partial(run, ROOT))
+    print(f"{model}, auricle embed: {times}; {peaks[earlier]:.0f} MiB then, {peaks[ROOT]:.0f} now")
+
+
+same = []
+for model in arguments.models.split():
+    same += [compare(model, precision) for precision in arguments.precisions.split()]
+    compare_commands(model)
 sys.exit(int(not all(same)))

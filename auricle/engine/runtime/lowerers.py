@@ -5,12 +5,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...errors import AuricleWarning
-from ..cuda import gpu as cuda
-from ..cuda.kernels import has_activation
-from ..cuda.lowering import CudaLowering
 from ..devices import registry
 from ..devices.backend import Backend
 from ..devices.context import Context
@@ -21,6 +18,10 @@ from ..kernels.lowering import TunedLowering
 from ..kernels.team import Team
 from ..stock.base import Lowering, Weights
 from ..stock.lowering import StockLowering
+
+# Elsewhere it is imported only for a GPU, since that would slow every start.
+if TYPE_CHECKING:
+    from ..cuda.gpu import Gpu
 
 
 class Lowerer(NamedTuple):
@@ -42,6 +43,8 @@ def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
         return Lowerer(partial(TunedLowering, team), True, kernels.has_activation, peak, team.free)
     # The CUDA kernels have yet to run on a GPU, so they are taken only when asked for.
     if backend.kind == "cuda" and (execution.lowering != "best" or wanted_kernels() == "cuda"):
+        from ..cuda import gpu as cuda
+
         try:
             is_portable = execution.lowering == "portable"
             target = cuda.find_target(int(backend.device.address), is_portable)
@@ -51,7 +54,10 @@ def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
     return Lowerer()
 
 
-def cuda_lowerer(gpu: cuda.Gpu) -> Lowerer:
+def cuda_lowerer(gpu: Gpu) -> Lowerer:
+    from ..cuda.kernels import has_activation
+    from ..cuda.lowering import CudaLowering
+
     return Lowerer(partial(CudaLowering, gpu), True, has_activation, free=gpu.free)
 
 
@@ -74,7 +80,9 @@ def _description(device: registry.Found) -> str:
         return choose_instruction_set().description
     if wanted_kernels() != "cuda":
         return "stock"
+    from ..cuda.gpu import find_target
+
     try:
-        return f"tuned ({cuda.find_target(int(device.address)).architecture})"
+        return f"tuned ({find_target(int(device.address)).architecture})"
     except OSError as reason:
         return f"stock ({reason})"

@@ -14,8 +14,8 @@
 
 #include "vector.h"
 
-/* Longer than most tasks, since waking a thread takes about a tenth of this. */
-#define AWAKE_NANOSECONDS 500000
+/* Longer than a task, and than the gap between two short clips: waking a thread is slow. */
+#define AWAKE_NANOSECONDS 5000000
 #define STACK_BYTES (1 << 20)
 
 typedef struct {
