@@ -16,10 +16,10 @@ SOURCES, TABLE = KERNELS / "src", KERNELS / "instruction_sets.py"
 FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
 
 
-def library(name: str, source: str, flags: list[str]) -> Extension:
+def library(name: str, sources: list[str], flags: list[str]) -> Extension:
     return Extension(
         f"auricle.engine.kernels.{name}",
-        sources=[(SOURCES / source).as_posix()],
+        sources=[(SOURCES / source).as_posix() for source in sources],
         depends=sorted(file.as_posix() for file in (TABLE, *SOURCES.glob("*.h"))),
         extra_compile_args=FLAGS + flags,
         libraries=["m", "pthread"],
@@ -31,7 +31,7 @@ class BuildLibraries(build_ext):
     """ctypes loads these libraries, so they have no module entry point and no interpreter tag."""
 
     def build_extensions(self) -> None:
-        # An instruction set's formats are made from one source, and so through one object file.
+        # The libraries are made from the same sources, and so through the same object files.
         self.parallel = None
         super().build_extensions()
 
@@ -44,11 +44,13 @@ class BuildLibraries(build_ext):
 
 table = runpy.run_path(str(TABLE))
 libraries = [
-    library(isa.library(variant), isa.source, isa.feature_flags() + table["variant_flags"](variant))
+    library(
+        isa.library(variant), table["SOURCES"], isa.feature_flags() + isa.variant_flags(variant)
+    )
     for isa in table["for_this_machine"]()
     for variant in dict.fromkeys(isa.variants.values())
 ]
 if libraries:
-    libraries.append(library("libcpu_features", "cpu_features.c", []))
+    libraries.append(library("libcpu_features", ["cpu_features.c"], []))
 
 setup(ext_modules=libraries, cmdclass={"build_ext": BuildLibraries})

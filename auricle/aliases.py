@@ -12,6 +12,6 @@ Floats: TypeAlias = "NDArray[np.float32]"
 Ints: TypeAlias = "NDArray[np.int64]"
 Shape = tuple[int, ...]
 
-Padding = float | Literal["none"] | None
-Precision = Literal["fast", "exact"]
+Padding = float | Literal["none", "sketch"] | None
+Precision = Literal["fast", "exact", "draft"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)

@@ -10,7 +10,7 @@ import numpy as np
 
 from auricle.encoding.encoder import Encoder
 from auricle.engine.internal import Execution
-from auricle.tools.workloads import SAMPLE, read_samples, relative_error, speech
+from auricle.tools.workloads import SAMPLE, read_samples, relative_error, telephone_sounds
 from auricle.weights_tools.sources.source import Source
 
 # The median clip's error and the worst clip's.
@@ -25,15 +25,6 @@ parser.add_argument("--lowerings", default="best", help="any of best, cuda and p
 parser.add_argument("--end", type=float, default=30, help="seconds of each file")
 parser.add_argument("--padding", type=float, help="for a device too slow for whole windows")
 arguments = parser.parse_args()
-
-
-def telephone_sounds():
-    """A tone, hum, silence and muted speech, in which wav2vec2 magnifies any rounding."""
-    time = np.arange(48000) / 16000
-    waves = [0.5 * np.sin(2 * np.pi * 440 * time), 0.1 * np.sin(2 * np.pi * 50 * time), 0 * time]
-    return [np.round(wave * 32768) / 32768 for wave in waves] + [
-        speech(3) * (np.sin(np.pi * time) > 0)
-    ]
 
 
 def states(model, clips, settings):

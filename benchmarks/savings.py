@@ -27,6 +27,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="openai/whisper-base")
     parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--lengths", type=int, default=3000, help="distinct ones, to count plans")
     arguments = parser.parse_args()
 
     one, two = (auricle.load(arguments.model, device="cpu", threads=n) for n in (1, 2))
@@ -38,6 +39,8 @@ def main():
         "one thread": lambda: one.encode(window, **rate),
         "layers=2": lambda: two.encode(window, layers=2, **rate),
         "a 3 s clip": lambda: two.encode(window[:48000], **rate),
+        "a 5 s clip": lambda: two.encode(window[:80000], **rate),
+        "a 5 s clip, sketched": lambda: two.encode(window[:80000], padding="sketch", **rate),
         "1 to 3 s clips, padding=0, per 30 s": lambda: list(
             two.encode_many(clips, padding=0, **rate)
         ),
@@ -46,8 +49,10 @@ def main():
     seconds[list(cases)[-1]] *= 30 / clip_seconds
     for name, taken in seconds.items():
         print(f"{name:38}{1000 * taken:7.0f} ms{taken / seconds['whole']:7.2f} of a whole window")
+    gain = seconds["a 5 s clip"] / seconds["a 5 s clip, sketched"]
+    print(f"on a 5 s clip the sketch is {gain:.2f} times as fast as the full padding")
 
-    for first in (1000, 2000, 3000):
+    for first in range(1000, arguments.lengths + 1, 1000):
         for _ in two.encode_many(
             (window[:n] for n in range(first, first + 1000)), padding=0, **rate
         ):

@@ -27,7 +27,12 @@ def main():
     parser.add_argument("--label", default="label", help="the column to predict")
     parser.add_argument("--group", help="the column to hold out by (default: five folds)")
     parser.add_argument("--model", default="openai/whisper-tiny")
-    parser.add_argument("--padding", type=float, help="seconds (default: to the full context)")
+    parser.add_argument(
+        "--padding",
+        type=lambda text: text if text == "sketch" else float(text),
+        help="seconds, or sketch (default: to the full context)",
+    )
+    parser.add_argument("--precision", default="fast")
     arguments = parser.parse_args()
 
     with arguments.labels.open(newline="", encoding="utf-8-sig") as file:
@@ -39,7 +44,8 @@ def main():
     paths = [arguments.labels.parent / row[arguments.file] for row in rows]
     labels = np.array([row[arguments.label] for row in rows])
 
-    with auricle.load(arguments.model) as encoder:
+    with auricle.load(arguments.model, precision=arguments.precision) as encoder:
+        encoder.encode(paths[0], padding=arguments.padding)  # any calibration is not timed
         started = time.perf_counter()
         results = encoder.encode_many(paths, layers="all", pool="mean", padding=arguments.padding)
         vectors = np.stack(list(results), axis=1)

@@ -75,7 +75,7 @@ load_flags = flags(
         type=click.Choice(PRECISIONS),
         default="fast",
         show_default=True,
-        help="exact is float32 arithmetic; fast may use 16 bits.",
+        help="exact is float32 arithmetic; fast may use 16 bits, and draft 8.",
     ),
     threads_flag,
 )

@@ -113,8 +113,8 @@ def devices(as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps([asdict(device) for device in found], indent=2))
         return
-    rows = [(d.name, d.description, byte_size(d.total_memory), d.lowering) for d in found]
-    print_table([("device", "description", "memory", "lowering"), *rows])
+    rows = [(d.name, d.description, byte_size(d.total_memory), d.lowering, d.draft) for d in found]
+    print_table([("device", "description", "memory", "lowering", "draft is"), *rows])
 
 
 @click.group()

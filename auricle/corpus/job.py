@@ -17,6 +17,7 @@ from ..aliases import Precision
 from ..encoding.encoder import Encoder
 from ..encoding.options import EncodeOptions, checked_options, recorded_options
 from ..encoding.pipeline import selection_for
+from ..encoding.sketch.store import open_sketch
 from ..engine.internal import Execution, device_name
 from ..errors import AuricleWarning, CorpusError
 from ..files import cause_of
@@ -105,6 +106,9 @@ def embed(
 
     with closing(open_model(source)) as file:
         checked = checked_options(file, options)
+        if checked["padding"] == "sketch":
+            # Before anything is recorded or any worker starts, since the model may be refused.
+            open_sketch(source.name, file, threads)
         digest = file.digest(selection_for(file.model, checked).names)
         # All that decides the results. Devices and threads do not, beyond the accuracy budget.
         settings = {

@@ -22,6 +22,7 @@ from ..weights_tools.sources.source import Source
 from .batching import InBatches, one_by_one
 from .options import EncodeOptions, Layers, checked_options
 from .pipeline import Input, clips_of, finished, selection_for
+from .sketch.forward import Sketch, Sketched
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -40,7 +41,7 @@ def load(
     """Loads a hub id, a checkpoint folder or file, or a GGUF file.
 
     A checkpoint is converted once and cached. `precision="exact"` is float32 arithmetic; "fast" may
-    use 16 bits. `threads=None` is the cores that this process may use.
+    use 16 bits, and "draft" 8. `threads=None` is the cores that this process may use.
     """
     return Encoder(Source.parse(model, revision), Execution(device, precision, threads))
 
@@ -61,6 +62,7 @@ class Encoder:
         self._file = file = _file or open_model(_source)
         window_rows = file.front_end.window_rows(file.front_end.context)
         self._runner = ClipRunner(file.model, file.tensors, _execution, window_rows)
+        self._sketch: Sketch | None = None
 
     @property
     def dim(self) -> int:
@@ -136,6 +138,7 @@ class Encoder:
     def close(self) -> None:
         """Frees the model's memory now. Closing twice is harmless."""
         self._runner.close()
+        self._sketch = None
         self._file.close()
 
     def __enter__(self) -> Encoder:
@@ -162,8 +165,19 @@ class Encoder:
         self, inputs: Iterable[Iterable[Clip]], options: EncodeOptions, reads_ahead: bool = True
     ) -> Iterator[Iterator[Floats]]:
         run = InBatches if reads_ahead else one_by_one
-        results = run(self._runner, selection_for(self._file.model, options), inputs)
+        selection, sketch = selection_for(self._file.model, options), self._sketch_for(options)
+        results = run(self._runner, Sketched(selection, sketch) if sketch else selection, inputs)
         return map(partial(finished, options=options), results)
+
+    def _sketch_for(self, options: EncodeOptions) -> Sketch | None:
+        if options["padding"] != "sketch":
+            return None
+        from .sketch.store import open_sketch
+
+        self._sketch = self._sketch or open_sketch(
+            self._source.name, self._file, self._runner.threads
+        )
+        return self._sketch
 
     def _whisper(self, method: str) -> Whisper:
         model = self._file.model
@@ -182,7 +196,8 @@ def pieces_of_each(
     The options are checked now, and the rest happens as the results are asked for.
     """
     checked = checked_options(encoder._file, options)
-    clips = map(partial(clips_of, file=encoder._file, options=checked), inputs)
+    sketch = encoder._sketch_for(checked)
+    clips = map(partial(clips_of, file=encoder._file, options=checked, sketch=sketch), inputs)
     return encoder._run(clips, checked, reads_ahead)
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Layers = int | Sequence[int] | Literal["all"]
 NamedPool = Literal["mean", "max", "last", "stats"]
+_NAMED_PADDINGS = ("none", "sketch")
 # Far past any recording, and small enough to count in samples.
 _MAX_SECONDS = 1e12
 
@@ -92,11 +93,18 @@ def _pool(given: _Given) -> str | int | None:
 
 
 def _padding(given: _Given) -> Padding:
-    padding: Padding = "none" if str(given.value) == "none" else _seconds("padding", given.value)
+    is_named = isinstance(given.value, str) and given.value in _NAMED_PADDINGS
+    padding: Padding = given.value if is_named else _seconds("padding", given.value)
     if padding not in (None, 0, "none") and not given.file.front_end.pads:
         architecture = given.file.model.architecture
         raise ValueError(f"padding does not apply to {architecture}: clips are not padded")
     return padding
+
+
+def _trim(given: _Given) -> bool:
+    if not (trim := _switch(given)) and given.earlier["padding"] == "sketch":
+        raise ValueError("padding='sketch' needs trim: it does not compute the padding's frames")
+    return trim
 
 
 def _window(given: _Given) -> float:
@@ -166,9 +174,9 @@ _POOL = Text(
     lambda text: int(text) if text.isdecimal() else text,
 )
 _PADDING = Text(
-    "SECONDS|none",
-    "a number of seconds, or none",
-    lambda text: text if text == "none" else float(text),
+    "SECONDS|none|sketch",
+    "a number of seconds, none or sketch",
+    lambda text: text if text in _NAMED_PADDINGS else float(text),
 )
 _SECONDS = Text("SECONDS", "a number of seconds", float)
 _INTEGER = Text("INTEGER", "an integer", int)
@@ -212,11 +220,11 @@ class EncodeOptions(TypedDict, total=False):
             None,
             _padding,
             "Pad by this much, not to the model's context. Much faster on short clips, "
-            "but the features differ.",
+            "but the features differ; `sketch` keeps them close.",
             _PADDING,
         ),
     ]
-    trim: Annotated[bool, Option(True, _switch, "Drop the padding's frames.  [default: trim]")]
+    trim: Annotated[bool, Option(True, _trim, "Drop the padding's frames.  [default: trim]")]
     window: Annotated[
         float | None,
         Option(

@@ -17,6 +17,7 @@ from ..models.base import Selection, SpeechModel
 from ..weights_tools.model_file import ModelFile
 from .options import EncodeOptions
 from .pooling import pooled
+from .sketch.forward import Sketch
 
 
 @dataclass
@@ -33,7 +34,9 @@ class Input:
     seconds: float = 0.0
 
 
-def clips_of(given: Input, file: ModelFile, options: EncodeOptions) -> Iterator[Clip]:
+def clips_of(
+    given: Input, file: ModelFile, options: EncodeOptions, sketch: Sketch | None = None
+) -> Iterator[Clip]:
     """What the model is fed for each window, and which of it is wanted back."""
     front_end, options = file.front_end, options | given.own_options
     rate, start, end = front_end.sample_rate, options["start"], options["end"]
@@ -56,7 +59,8 @@ def clips_of(given: Input, file: ModelFile, options: EncodeOptions) -> Iterator[
                     f"for one frame of {file.model.architecture}, which takes "
                     f"{front_end.window_samples(1)}"
                 )
-            values = front_end(window, options["padding"])
+            sketched = sketch and sketch.padding_frames(heard) / front_end.frame_rate
+            values = front_end(window, sketched or options["padding"])
             frames = front_end.frames_from_rows(len(values))
             first, last = overlap if index else 0, min(heard, frames) if options["trim"] else frames
             if last > first:

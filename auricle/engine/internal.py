@@ -12,6 +12,8 @@ from .graph.ops import (
     with_relative_bias,
 )
 from .graph.packing import Clip
+from .graph.precision import Finer, with_finer
+from .graph.sketching import Landmarks, attention_operands, sketched
 from .runtime.clip_runner import ClipRunner, Forward
 from .runtime.lowerers import describe_device, devices
 from .runtime.stepwise import run_stepwise
@@ -26,8 +28,11 @@ __all__ = [
     "ClipRunner",
     "Device",
     "Execution",
+    "Finer",
     "Forward",
+    "Landmarks",
     "WeightType",
+    "attention_operands",
     "check_at_least",
     "check_weights",
     "derive",
@@ -36,7 +41,9 @@ __all__ = [
     "devices",
     "positions_for",
     "run_stepwise",
+    "sketched",
     "time_norm",
+    "with_finer",
     "with_mild_scores",
     "with_relative_bias",
 ]

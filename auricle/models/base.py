@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..audio.features.front_end import FrontEnd
 from ..engine import Module, Tensor
+from ..engine.internal import Finer, with_finer
 
 # Several times any published encoder's. A config is checked before anything is built from it.
 MAX_LAYERS = 256
@@ -99,6 +100,10 @@ class SpeechModel(Module, ABC):
     def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
         """The input to the first block, then each block's output."""
 
+    def finer_products(self) -> list[Finer]:
+        """Those whose rounding this family magnifies."""
+        return []
+
     def state_name(self, layer: int, final_norm: bool | None = None) -> str:
         """By default only the last state has the final norm."""
         is_normed = layer == self.config.layers if final_norm is None else final_norm
@@ -110,7 +115,7 @@ class SpeechModel(Module, ABC):
         for name, output in self._named_outputs(x):
             found[name] = output
             if found.keys() >= {*names}:
-                return [found[name] for name in names]
+                return with_finer([found[name] for name in names], self, self.finer_products())
         raise ValueError(f"{self.architecture} has no output {({*names} - found.keys()).pop()!r}")
 
     def _named_outputs(self, x: Tensor) -> Iterator[tuple[str, Tensor]]:

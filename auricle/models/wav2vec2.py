@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ..audio import SAMPLE_RATE
 from ..audio.features.waveform import Waveform
 from ..engine import Module, Parameter, Tensor, gelu
-from ..engine.internal import time_norm
+from ..engine.internal import Finer, time_norm
 from ..modules import Attention, Conv1d, LayerNorm, Linear, TransformerLayer
 from .base import Config, SpeechModel, stored_as
 
@@ -117,6 +117,16 @@ class Wav2Vec2(SpeechModel):
         for block in self.blocks:
             x = block(x)
             yield x
+
+    def finer_products(self) -> list[Finer]:
+        # The first filters reject a tone or hum, and their norm brings up any rounding.
+        # Over silence, the first blocks' scores reach thousands.
+        return [
+            Finer("fast", "extractor.0.conv", "exact"),
+            Finer("fast", "blocks.[01].attention.scores", "exact"),
+            Finer("draft", "extractor.0.conv", "exact"),
+            Finer("draft", "blocks.[01].attention.*", "fast"),
+        ]
 
     def front_end(self, weights: Mapping[str, ArrayLike]) -> Waveform:
         config, hop = self.config, math.prod(self.config.conv_strides)

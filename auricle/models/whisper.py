@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..audio.features.log_mel import FFT_BINS, PaddedLogMel
 from ..engine import Parameter, Tensor, gelu
-from ..engine.internal import positions_for, with_mild_scores
+from ..engine.internal import Finer, positions_for, with_mild_scores
 from ..modules import Attention, Conv1d, LayerNorm, TransformerLayer
 from .base import Config, SpeechModel, stored_as
 
@@ -63,6 +63,15 @@ class Whisper(SpeechModel):
         for block in self.blocks:
             x = block(x)
             yield x
+
+    def finer_products(self) -> list[Finer]:
+        # In a few frames, all later blocks magnify an early error. The deep models do so far more.
+        early = ("conv?", "blocks.0.attention.*")
+        rules = [Finer("draft", name, "fast") for name in early]
+        if self.config.layers >= 24:
+            rules += [Finer("fast", name, "exact") for name in early]
+            rules.append(Finer("fast", "*.mlp.down", "fine"))
+        return rules
 
     def front_end(self, weights: Mapping[str, ArrayLike]) -> PaddedLogMel:
         return PaddedLogMel(weights["mel_filters"], self.config.context)

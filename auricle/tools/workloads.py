@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from ..aliases import Floats
 from ..audio import SAMPLE_RATE
 from ..audio.opening import open_audio
+from ..audio.sample import SAMPLE as SAMPLE
 from ..audio.samples import model_samples
 from ..models.base import SpeechModel
 from ..models.whisper import Whisper, WhisperConfig
@@ -20,8 +20,6 @@ from ..weights_tools.formats.stored import StoredTensor
 from ..weights_tools.model_file import ModelFile
 from ..weights_tools.sources.source import Source
 
-# Made by scripts/make_sample.py with a speech synthesiser.
-SAMPLE = Path(__file__).with_name("sample.flac")
 LARGE_SHAPE = "large-v3-shape"
 LARGE_CONFIG = WhisperConfig(dim=1280, layers=32, heads=20, hidden_dim=5120, mels=128, context=1500)
 
@@ -49,6 +47,20 @@ def read_samples(audio: Any, **segment: Any) -> Floats:
 def speech(seconds: float) -> Floats:
     """The sample, repeated to this length."""
     return np.resize(read_samples(SAMPLE), round(seconds * SAMPLE_RATE))
+
+
+def telephone_sounds() -> list[Floats]:
+    """A tone, a key's two tones, hum, silence and muted speech: these magnify rounding."""
+    time = np.arange(3 * SAMPLE_RATE) / SAMPLE_RATE
+    tone, low, high, hum = (np.sin(2 * np.pi * hertz * time) for hertz in (440, 697, 1209, 50))
+    waves = [
+        0.5 * tone,
+        0.3 * (low + high),
+        0.1 * hum,
+        0 * time,
+        speech(3) * (np.sin(np.pi * time) > 0),
+    ]
+    return [(np.round(wave * 32768) / 32768).astype(np.float32) for wave in waves]
 
 
 def relative_error(ours: np.ndarray[Any, Any], reference: np.ndarray[Any, Any]) -> float:

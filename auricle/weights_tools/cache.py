@@ -97,6 +97,11 @@ def _is_at_hand(source: Source, origin: Mapping[str, str]) -> bool:
     return isinstance(config, str)
 
 
+def sketch_path(checksum: str) -> Path:
+    """Where the padding's sketch is kept for the weights with this checksum."""
+    return cache_folder() / f"sketch-{checksum[-16:]}.npz"
+
+
 def entries() -> list[dict[str, Any]]:
     found = []
     for record in sorted(cache_folder().glob(_ENTRY_PATTERN)):
@@ -112,7 +117,12 @@ def clear(model: str | None = None) -> list[dict[str, Any]]:
     from filelock import FileLock, Timeout
 
     chosen = [e for e in entries() if not model or e["source"] in (model, absolute(model))]
+    for sketch in () if model else cache_folder().glob(sketch_path("?" * 16).name):
+        sketch.unlink(missing_ok=True)
     for entry in chosen:
+        if model and (file := _open_entry(Path(entry["file"])).file):
+            with closing(file):
+                sketch_path(file.checksum).unlink(missing_ok=True)
         for suffix in (".json", ".gguf"):
             Path(entry["file"]).with_suffix(suffix).unlink(missing_ok=True)
     # What killed conversions left. One that is still running holds its lock.

@@ -165,7 +165,7 @@ def packed_input(slots=1, clips_per_slot=8):
 
 def test_the_cases_hold_every_op():
     outputs = [node_of(Kit(case)(packed_input())[0]) for case in CASES.values()]
-    assert OPS.keys() - {node.op for node in in_order(outputs)} == {"round"}
+    assert OPS.keys() - {node.op for node in in_order(outputs)} == {"round", "predict_rows"}
 
 
 @every_target

@@ -75,8 +75,9 @@ def test_trained_weights_with_short_padding(target):
     speech = soundfile.read(toys.SAMPLE, 48000)[0]
     with target.load("openai/whisper-tiny") as encoder:
         states = encoder.encode(speech, sample_rate=16000, layers="all", padding=1)
+    budget = {"exact": 1e-4, "fast": 1.5e-3, "draft": 3e-2}[target.precision]
     for ours, expected in zip(states, tiny.states(speech, 64000), strict=True):
-        assert error(ours, expected[:150]) < {"exact": 1e-4, "fast": 1.5e-3}[target.precision]
+        assert error(ours, expected[:150]) < budget
 
 
 def test_the_model_is_an_ordinary_module(toy):

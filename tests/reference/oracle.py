@@ -23,7 +23,8 @@ def whisper_window(encoder, samples):
     extractor = transformers.WhisperFeatureExtractor(encoder.config.num_mel_bins)
     length = encoder.config.max_source_positions * 320
     mel = extractor(samples, sampling_rate=16000, max_length=length, return_tensors="pt")
-    return torch.cat(encoder(mel.input_features, output_hidden_states=True).hidden_states).numpy()
+    result = encoder(mel.input_features.to(encoder.dtype), output_hidden_states=True)
+    return torch.cat(result.hidden_states).float().numpy()
 
 
 def whisper_states(encoder, audio):
@@ -47,9 +48,33 @@ def waveform_states(model, source, audio):
         values = extractor(
             samples[first : first + 480080], sampling_rate=16000, return_tensors="pt"
         )
-        result = model(values.input_values, output_hidden_states=True)
-        windows.append(torch.cat([*result.hidden_states[:-1], result.last_hidden_state]).numpy())
+        result = model(values.input_values.to(model.dtype), output_hidden_states=True)
+        windows.append(
+            torch.cat([*result.hidden_states[:-1], result.last_hidden_state]).float().numpy()
+        )
     return np.concatenate(windows, 1)
+
+
+def save_rounded(model, audio, output):
+    """The states in float32, then with each layer's operands and results in f16, then in bf16."""
+    whole = transformers.AutoModel.from_pretrained(model, dtype=torch.float32).eval()
+    network = whole.encoder if "whisper" in model else whole
+
+    def states():
+        if "whisper" in model:
+            return whisper_states(network, audio)
+        return waveform_states(network, model, audio)
+
+    results, hooks = [states()], []
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.LayerNorm):
+            hooks.append(layer.register_forward_pre_hook(lambda _, x: x[0].half().float()))
+            hooks.append(layer.register_forward_hook(lambda _, x, y: y.half().float()))
+    results.append(states())
+    for hook in hooks:
+        hook.remove()
+    network.bfloat16()
+    np.save(output, np.stack([*results, states()]))
 
 
 def save_perturbed(kind, large, options, folder, audio, output):

@@ -7,7 +7,8 @@ import pytest
 import soundfile
 
 import auricle
-from auricle.tools.workloads import speech
+from auricle.aliases import PRECISIONS
+from auricle.tools.workloads import read_samples, speech, telephone_sounds
 
 from ..support import toys
 from ..support.numpy_reference import error
@@ -37,8 +38,67 @@ def test_budget_on_synthetic_speech(oracle, model, tmp_path):
     check_budget(oracle, model, [toys.SAMPLE], tmp_path)
 
 
-def check_budget(oracle, model, files, tmp_path):
-    budgets = WHISPER_BUDGETS if "whisper" in model else WAV2VEC2_BUDGETS
+@every_model
+def test_budget_on_tones_hum_and_silence(oracle, model, tmp_path):
+    files = []
+    for index, sound in enumerate(telephone_sounds()):
+        soundfile.write(file := tmp_path / f"{index}.wav", sound, 16000, "FLOAT")
+        files.append(file)
+    worst_only = {
+        name: (worst, worst) for name, (_, worst) in budgets_of(model).items() if name != "draft"
+    }
+    check_budget(oracle, model, files, tmp_path, worst_only)
+
+
+@every_model
+def test_budget_of_the_sketch(model, recordings):
+    """What it adds to the full padding's features, on clips of 0.5 to 14 s."""
+    if "whisper" not in model or "large" in model:
+        pytest.skip("it takes no sketch")
+    files, encoder = sorted((recordings / "speech").iterdir()), auricle.load(model)
+    ends = np.random.default_rng(0).permutation(np.linspace(0.5, 14, len(files)))
+    clips = [read_samples(file, end=end) for file, end in zip(files, ends, strict=True)]
+    for decibels in (0, -30):
+        scaled = [clip * 10 ** (decibels / 20) for clip in clips]
+        results = [
+            encoder.encode_many(scaled, sample_rate=16000, layers="all", padding=padding)
+            for padding in ("sketch", None)
+        ]
+        errors = [list(map(error, *pair)) for pair in zip(*results, strict=True)]
+        median, worst = np.median(errors, 0).max(), np.max(errors)
+        print(f"\n{model} sketch at {decibels} dB: median {median:.1e}, worst {worst:.1e}")
+        assert median <= 6e-3 and worst <= 2e-2
+
+
+@every_model
+def test_rounding_beside_pytorchs(oracle, model, recordings, tmp_path):
+    if "whisper" in model and "large" not in model:
+        pytest.skip("its draft has a budget of its own")
+    file = recordings / "speech/en_fleurs_004.ogg"
+    oracle("save_rounded", model, file, tmp_path / "states.npy")
+    expected, *rounded = np.load(tmp_path / "states.npy")
+    results = dict(zip(("PyTorch f16", "PyTorch bf16"), rounded, strict=True))
+    for precision in PRECISIONS:
+        with auricle.load(model, precision=precision) as encoder:
+            results[precision] = encoder.encode(file, layers="all")
+    worst = {name: max(map(error, states, expected)) for name, states in results.items()}
+    for name, states in results.items():
+        frames = list(map(error, states[-1], expected[-1]))
+        figures = f"median frame {np.median(frames):.1e}, worst frame {max(frames):.1e}"
+        print(f"\n{model} {name}: worst layer {worst[name]:.1e}; at the last, {figures}")
+    assert worst["draft"] <= worst["PyTorch bf16"] and worst["exact"] <= 3e-4
+
+
+def budgets_of(model):
+    if "whisper" not in model:
+        return WAV2VEC2_BUDGETS
+    if "large" in model:
+        return {"exact": (3e-4, 3e-4), "fast": (1.5e-3, np.inf)}
+    return WHISPER_BUDGETS | {"draft": (3e-2 if "tiny" in model else 2.5e-2, np.inf)}
+
+
+def check_budget(oracle, model, files, tmp_path, budgets=None):
+    budgets = budgets or budgets_of(model)
     encoders = {precision: auricle.load(model, precision=precision) for precision in budgets}
     errors = {precision: [] for precision in budgets}
     for file in files:
@@ -66,7 +126,11 @@ def check_budget(oracle, model, files, tmp_path):
 def test_perturbed_weights(oracle, kind, large, options, tmp_path):
     # Long enough for WavLM's distances to pass its last bucket.
     audio = tmp_path / "audio.wav"
-    soundfile.write(audio, speech(17 if "WavLM" in kind else 5), 16000)
+    soundfile.write(
+        audio,
+        np.concatenate([speech(5), *telephone_sounds()[: 5 if "WavLM" in kind else 1]]),
+        16000,
+    )
     oracle(
         "save_perturbed", kind, large, options, tmp_path / "model", audio, tmp_path / "expected.npy"
     )

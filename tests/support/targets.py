@@ -117,6 +117,7 @@ class Function(Module):
 
 def _targets():
     yield Target("cpu", "fast", "best", 1e-3)
+    yield Target("cpu", "draft", "best", 4e-2)
     for lowering in ("best", "stock", "plain"):
         yield Target("cpu", "exact", lowering, 1e-5)
     yield Target("emulated", "fast", "hopper", 3e-3)

@@ -11,11 +11,7 @@
 
 #include "kernels.h"
 
-#ifdef FORMAT_F32
-#define IS_EXACT true
-#else
-#define IS_EXACT false
-#endif
+/* TOLERANCE, the format's error in one product, is given to the compiler. */
 #define MAX_THREADS 16
 #define MAX_CLIPS 4
 #define PICK(...)                                                                                  \
@@ -32,7 +28,8 @@ static int between(int low, int high) {
 }
 
 static float *blank(int64_t count) {
-    float *values = malloc(count ? count * sizeof(float) : 1);
+    float *values;
+    if (posix_memalign((void **)&values, 64, count ? count * sizeof(float) : 1)) abort();
     memset(values, 0xff, count * sizeof(float));
     return allocations[allocation_count++] = values;
 }
@@ -170,8 +167,7 @@ static void check_product(void) {
                 sums[o] = finished(&args.finish, sums[o] + (args.bias ? args.bias[o] : 0),
                                    sums + o - expected);
         }
-    check("product", auricle_product, NULL, &args, args.finish.output, expected, count,
-          IS_EXACT ? 5e-6 : 5e-4);
+    check("product", auricle_product, NULL, &args, args.finish.output, expected, count, TOLERANCE);
 }
 
 static void check_attention(void) {
@@ -179,7 +175,7 @@ static void check_attention(void) {
     const int width = PICK(1, 5, 32, 64, 64, 130, 256), clips = between(1, 3), spare = PICK(0, 3);
     int32_t asking[MAX_CLIPS + 2] = {clips}, seen[MAX_CLIPS + 2] = {clips};
     for (int clip = 0; clip < clips; clip++) {
-        asking[clip + 2] = asking[clip + 1] + PICK(0, 1, 7, 50);
+        asking[clip + 2] = asking[clip + 1] + PICK(0, 1, 7, 70);
         seen[clip + 2] = seen[clip + 1] + PICK(1, 2, 17, 33, 128, 257, 530);
     }
     const int64_t queries = asking[clips + 1], keys = seen[clips + 1],
@@ -208,7 +204,9 @@ static void check_attention(void) {
                 middle[far] = middle[sloping], middle[-far] = middle[-sloping];
         args.biases = biases;
     }
-    for (int query = 0; query < queries; query++) positions[query] = between(0, 600);
+    for (int clip = 0; clip < clips; clip++)
+        for (int query = asking[clip + 1], place = between(0, 600); query < asking[clip + 2];)
+            positions[query++] = place++;
     args.query_positions = positions, args.is_causal = !between(0, 2);
     args.work.scratch_words = auricle_attention_scratch_words(&args);
 
@@ -224,8 +222,8 @@ static void check_attention(void) {
                     double score = 0;
                     for (int i = 0; i < width; i++) score += args.scale * q[i] * args.keys[at + i];
                     if (args.gates) {
-                        const int distance =
-                            fmax(-sloping, fmin(sloping, key - seen[clip + 1] - positions[query]));
+                        const int distance = fmax(
+                            -sloping, fmin(sloping, positions[query] - (key - seen[clip + 1])));
                         score += args.gates[query * heads + head] *
                                  args.biases[head * (2 * args.reach + 1) + args.reach + distance];
                     }
@@ -236,7 +234,7 @@ static void check_attention(void) {
                 for (int i = 0; i < width; i++) sums[i] /= total;
             }
     check("attention", auricle_pack_heads, auricle_attention, &args, args.output, expected, count,
-          IS_EXACT ? 1e-5 : 1e-3);
+          2 * TOLERANCE);
 }
 
 static void check_rows(void) {
@@ -260,16 +258,26 @@ static void check_rows(void) {
 }
 
 static void check_time_norm(void) {
-    const int width = PICK(3, 64, 100), clips = between(1, 3), mean = PICK(0, 5);
-    int32_t bounds[MAX_CLIPS + 2] = {clips};
-    for (int clip = 0; clip < clips; clip++)
-        bounds[clip + 2] = bounds[clip + 1] + PICK(0, 1, 64, 333);
+    const int width = PICK(3, 64, 128, 150), clips = between(1, 3), mean = PICK(0, 5);
+    const int taps = PICK(0, 0, 3, 10), stride = between(1, 3);
+    int32_t bounds[MAX_CLIPS + 2] = {clips}, samples[MAX_CLIPS + 2] = {clips};
+    for (int clip = 0; clip < clips; clip++) {
+        const int length = PICK(0, 1, 64, 333);
+        bounds[clip + 2] = bounds[clip + 1] + length;
+        samples[clip + 2] = samples[clip + 1] + (length ? (length - 1) * stride + taps : 0);
+    }
     const int count = bounds[clips + 1] * width;
-    float *input = noise(count, 1);
-    for (int i = 0; i < count; i++) input[i] += mean;
-    rows_args args = {.input = input, .bounds = bounds, .width = width};
-    args.norm = (norm_spec){NORM_LAYER, noise(width, 1), noise(width, 1), 1e-5};
-    args.finish = (finish_spec){any_activation(), NULL, blank(count)};
+    float *input = noise(taps ? samples[clips + 1] : count, 1);
+    for (int i = 0; i < count && !taps; i++) input[i] += mean;
+    time_norm_args args = {{.input = input, .bounds = bounds, .width = width},
+                           taps ? noise(taps * width, 1) : NULL,
+                           samples,
+                           taps,
+                           stride};
+    const norm_spec norm = args.rows.norm =
+        (norm_spec){NORM_LAYER, noise(width, 1), noise(width, 1), 1e-5};
+    const finish_spec finish = args.rows.finish =
+        (finish_spec){any_activation(), NULL, blank(count)};
 
     double *expected = expectation(count), *normed = expectation(333);
     float *column = blank(333);
@@ -277,13 +285,59 @@ static void check_time_norm(void) {
         for (int i = 0; i < width; i++) {
             const int first = bounds[clip + 1] * width + i,
                       length = bounds[clip + 2] - bounds[clip + 1];
-            for (int row = 0; row < length; row++) column[row] = input[first + row * width];
+            for (int row = 0; row < length; row++) {
+                column[row] = taps ? 0 : input[first + row * width];
+                for (int tap = 0; tap < taps; tap++)
+                    column[row] += args.filters[tap * width + i] *
+                                   input[samples[clip + 1] + row * stride + tap];
+            }
             normalise(&(norm_spec){NORM_LAYER, NULL, NULL, 1e-5}, column, length, normed);
             for (int row = 0; row < length; row++)
-                expected[first + row * width] = finished(
-                    &args.finish, normed[row] * args.norm.weight[i] + args.norm.bias[i], 0);
+                expected[first + row * width] =
+                    finished(&finish, normed[row] * norm.weight[i] + norm.bias[i], 0);
         }
-    check("time norm", auricle_time_norm, NULL, &args, args.finish.output, expected, count, 2e-6);
+    check("time norm", auricle_time_norm, NULL, &args, finish.output, expected, count, 2e-6);
+}
+
+static void check_prediction(void) {
+    const int width = PICK(3, 64, 300), depth = PICK(1, 17, 64, 260), window = depth + PICK(2, 70);
+    const int clips = between(1, 3), stride = width + PICK(0, 4), count = clips * window * width;
+    int32_t bounds[MAX_CLIPS + 2] = {clips}, starts[MAX_CLIPS];
+    int32_t *positions = (int32_t *)blank(clips * depth);
+    for (int clip = 0; clip < clips; clip++)
+        bounds[clip + 2] =
+            bounds[clip + 1] + (between(0, 3) ? between(depth + 1, window - 1) : window),
+                      starts[clip] = between(-1, 5);
+    for (int i = 0; i < clips * depth; i++) positions[i] = between(0, window - 1);
+    prediction_args args = {.input = noise(bounds[clips + 1] * stride, 1),
+                            .mean = noise(window * width, 1),
+                            .regression = noise((window + 5) * depth, 1),
+                            .bounds = bounds,
+                            .positions = positions,
+                            .regression_starts = starts,
+                            .input_stride = stride,
+                            .width = width,
+                            .window = window,
+                            .landmarks = depth,
+                            .unchanged = auricle_finish_unchanged,
+                            .output = blank(count)};
+    args.work.scratch_words = auricle_prediction_scratch_words(&args);
+
+    double *expected = expectation(count), *to = expected;
+    for (int clip = 0; clip < clips; clip++) {
+        const int rows = bounds[clip + 2] - bounds[clip + 1],
+                  own = rows == window ? rows : rows - depth;
+        const float *input = args.input + bounds[clip + 1] * stride;
+        for (int row = 0; row < window; row++)
+            for (int i = 0; i < width; i++, to++) {
+                *to = row < own ? input[row * stride + i] : args.mean[row * width + i];
+                for (int k = 0; k < depth && row >= own; k++)
+                    *to += args.regression[(starts[clip] + row) * depth + k] *
+                           (input[(own + k) * stride + i] -
+                            args.mean[positions[clip * depth + k] * width + i]);
+            }
+    }
+    check("prediction", auricle_predict_rows, NULL, &args, args.output, expected, count, TOLERANCE);
 }
 
 int main(int argc, char **argv) {
@@ -292,6 +346,7 @@ int main(int argc, char **argv) {
         check_attention();
         check_rows();
         check_time_norm();
+        check_prediction();
     }
     printf("%d checks, %d failures\n", checks, failures);
     return failures != 0;

@@ -1,18 +1,15 @@
 """Every instruction set's kernels: natively where this CPU runs them, otherwise emulated."""
 
-import json
 import platform
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from auricle.aliases import PRECISIONS
 from auricle.engine.kernels import library
-from auricle.engine.kernels.instruction_sets import INSTRUCTION_SETS, Variant, variant_flags
+from auricle.engine.kernels.instruction_sets import INSTRUCTION_SETS, SOURCES, Tile, Variant
 
 from ..support import toys
 from ..support.numpy_reference import error
@@ -21,7 +18,7 @@ from ..support.resources import load_from_hub, unavailable
 pytestmark = pytest.mark.toolchain
 
 HERE = Path(__file__).parent
-SOURCES = Path(library.__file__).with_name("src")
+FOLDER = Path(library.__file__).with_name("src")
 FLAGS = [
     "-std=gnu11",
     "-ffp-contract=off",
@@ -29,12 +26,16 @@ FLAGS = [
     "-Wextra",
     "-Werror",
     "-Wno-psabi",
-    f"-I{SOURCES}",
+    f"-I{FOLDER}",
 ]
 SANITIZERS = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 ISAS = {isa.name: isa for isa in INSTRUCTION_SETS}
 X86 = [name for name, isa in ISAS.items() if isa.machine == "x86_64"]
-every_precision = pytest.mark.parametrize("precision", PRECISIONS)
+TOLERANCES = {"f32": 5e-6, "int16_fine": 3e-4, "int16": 5e-4, "int8": 3e-2}
+
+
+def variants_of(*names):
+    return [(name, level) for name in names for level in ISAS[name].variants]
 
 
 def run(program, *arguments):
@@ -45,100 +46,131 @@ def run(program, *arguments):
     return done.stdout
 
 
-def flags_to_run(name):
+def flags_to_run(name, is_emulated=False):
     runnable = library.runnable_instruction_sets()
     if ISAS["avx2"] not in runnable:
         (unavailable if platform.machine() == "x86_64" else pytest.skip)("needs the AVX2 kernels")
-    if ISAS[name] in runnable:
+    if ISAS[name] in runnable and not is_emulated:
         return ISAS[name].feature_flags()
     return [*ISAS["avx2"].feature_flags(), f"-I{HERE / 'emulated'}"]
 
 
-def compile_kernels(compiler, name, variant, *flags):
-    return run(compiler, *FLAGS, *variant_flags(variant), SOURCES / ISAS[name].source, *flags)
+def compile_kernels(compiler, name, variant, *flags, sources=SOURCES):
+    files = [FOLDER / source for source in sources]
+    return run(compiler, *FLAGS, *ISAS[name].variant_flags(variant), *files, *flags)
 
 
 def check(compiler, name, variant, flags, folder, rounds, emulator=()):
     program = [HERE / "check_kernels.c", "-lm", "-pthread", "-o", folder / "check"]
-    compile_kernels(compiler, name, variant, *flags, *program)
-    assert run(*emulator, folder / "check", rounds) == f"{4 * rounds} checks, 0 failures\n"
+    tolerance = f"-DTOLERANCE={TOLERANCES[variant.format]}"
+    compile_kernels(compiler, name, variant, *flags, tolerance, *program)
+    assert run(*emulator, folder / "check", rounds) == f"{5 * rounds} checks, 0 failures\n"
 
 
-@every_precision
-@pytest.mark.parametrize(
-    ("compiler", "name"), [("gcc", "avx2"), *(("clang", name) for name in X86)]
-)
-def test_x86_under_sanitizers(compiler, name, precision, tmp_path):
-    variant, flags = ISAS[name].variants[precision], SANITIZERS + flags_to_run(name)
-    check(compiler, name, variant, flags, tmp_path, 40 if name == "avx2" else 12)
-
-
-@every_precision
-@pytest.mark.parametrize("compiler", ["aarch64-linux-gnu-gcc", "clang"])
-def test_neon_under_qemu(compiler, precision, tmp_path):
-    flags = ["-O2", "-static", *["--target=aarch64-linux-gnu"] * (compiler == "clang")]
-    check(compiler, "neon", ISAS["neon"].variants[precision], flags, tmp_path, 20, ["qemu-aarch64"])
+@pytest.mark.parametrize("level", ["exact", "fast", "draft"])
+def test_under_sanitizers(level, tmp_path):
+    """Each takes long to compile, so these three stand for the other variants."""
+    runnable = [isa.name for isa in library.runnable_instruction_sets()]
+    name = "avx2" if level == "exact" else "avx512vnni" if "avx512vnni" in runnable else "avxvnni"
+    check("clang", name, ISAS[name].variants[level], SANITIZERS + flags_to_run(name), tmp_path, 20)
 
 
 @pytest.mark.parametrize(
-    ("name", "variant"),
-    [
-        ("avx2", Variant("int16", 14, 2, 1)),
-        ("avx2", Variant("f32", 17, 1, 2)),
-        ("avx2", Variant("f32", 4, 3, 8)),
-        ("avxvnni", Variant("int16", 5, 3, 2)),
-    ],
+    ("name", "level"), [("avx512", "fast"), ("avx512vnni", "draft"), ("avxvnni", "draft")]
 )
-def test_a_variant_may_choose_another_tile(name, variant, tmp_path):
-    check("clang", name, variant, SANITIZERS + flags_to_run(name), tmp_path, 30)
+def test_emulated(name, level, tmp_path):
+    """Also where the CPU has these, so that the emulation itself stays sound."""
+    flags = ["-O1", *flags_to_run(name, is_emulated=True)]
+    check("clang", name, ISAS[name].variants[level], flags, tmp_path, 8)
 
 
-@pytest.mark.parametrize(
-    ("variant", "complaint"),
-    [
-        (Variant("int16", 6, 2, 3), "would run past the end of a chunk"),
-        (Variant("int16", 6, 2, 16), "would run past the end of a chunk"),
-        (Variant("int16", 4, 3, 1), "takes two vectors at once"),
-        (Variant("f32", 33, 1, 1), "stay in registers only if"),
-    ],
-)
-def test_a_tile_that_the_code_cannot_take_does_not_compile(variant, complaint):
-    with pytest.raises(AssertionError, match=complaint):
-        compile_kernels("gcc", "avx2", variant, *flags_to_run("avx2"), "-fsyntax-only")
-
-
-@every_precision
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("name", X86)
-def test_the_innermost_loop_stays_in_registers(compiler, name, precision):
+def test_the_installed_libraries(name, tmp_path):
+    if ISAS[name] not in library.runnable_instruction_sets():
+        pytest.skip("this CPU cannot run them")
+    for variant in ISAS[name].variants.values():
+        built = FOLDER.parent / f"{ISAS[name].library(variant)}.so"
+        program = [HERE / "check_kernels.c", built, "-lm", "-o", tmp_path / "check"]
+        run("gcc", *FLAGS, "-O2", f"-DTOLERANCE={TOLERANCES[variant.format]}", *program)
+        assert run(tmp_path / "check", 40) == "200 checks, 0 failures\n"
+
+
+@pytest.mark.parametrize(
+    ("compiler", "name", "level"),
+    [("aarch64-linux-gnu-gcc", *variant) for variant in variants_of("neondot")]
+    + [("clang", "neon", "fast"), ("clang", "neondot", "draft")],
+)
+def test_neon_under_qemu(compiler, name, level, tmp_path):
+    flags = ["-O2", "-static", *["--target=aarch64-linux-gnu"] * (compiler == "clang")]
+    flags += ISAS[name].feature_flags()
+    check(compiler, name, ISAS[name].variants[level], flags, tmp_path, 10, ["qemu-aarch64"])
+
+
+@pytest.mark.parametrize(("cpu", "has_it"), [("cortex-a72", 0), ("cortex-a76", 1)])
+def test_arms_dot_product_is_detected(cpu, has_it, tmp_path):
+    (main := tmp_path / "main.c").write_text(
+        '#include "cpu_features.c"\n#include <stdio.h>\n'
+        'int main(void) { printf("%d", auricle_cpu_has("dotprod")); }'
+    )
+    run("aarch64-linux-gnu-gcc", *FLAGS, "-static", main, "-o", tmp_path / "main")
+    assert run("qemu-aarch64", "-cpu", cpu, tmp_path / "main") == str(has_it)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        Variant("int16", Tile(14, 3, 1), Tile(5, 1, 4)),
+        Variant("f32", Tile(17, 1, 2), Tile(4, 3, 8)),
+    ],
+)
+def test_a_variant_may_choose_other_tiles(variant, tmp_path):
+    check("clang", "avx2", variant, SANITIZERS + flags_to_run("avx2"), tmp_path, 20)
+
+
+@pytest.mark.parametrize(
+    ("tile", "complaint"),
+    [
+        (Tile(6, 2, 3), "would run past the end of a chunk"),
+        (Tile(6, 2, 16), "would run past the end of a chunk"),
+        (Tile(33, 1, 1), "stay in registers only if"),
+    ],
+)
+def test_a_tile_that_the_code_cannot_take_does_not_compile(tile, complaint):
+    flags = [*flags_to_run("avx2"), "-fsyntax-only"]
+    with pytest.raises(AssertionError, match=complaint):
+        compile_kernels("gcc", "avx2", Variant("int16", tile, tile), *flags, sources=["product.c"])
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(("name", "level"), [v for v in variants_of(*X86) if v[1] != "fine"])
+def test_the_innermost_loop_stays_in_registers(compiler, name, level):
     flags_to_run(name)
     flags = ["-O2", *ISAS[name].feature_flags(), "-S", "-o", "-"]
-    code = compile_kernels(compiler, name, ISAS[name].variants[precision], *flags)
+    code = compile_kernels(
+        compiler, name, ISAS[name].variants[level], *flags, sources=["product.c"]
+    )
     body = code.split("\nadd_tile:")[1].split(".cfi_endproc")[0]
     (loop,) = [
         m[0] for m in re.finditer(r"^(\.L\w+):(?:(?!\n\.L).)*\bj\w+\s+\1$", body, re.S | re.M)
     ]
-    assert re.search("vpmaddwd|vpdpwssd|vfmadd", loop) and not re.search(r"\(%r[sb]p", loop)
+    assert re.search("vpmaddwd|vpdp|vfmadd", loop) and not re.search(r"\(%r[sb]p", loop)
 
 
 def test_every_feature_can_be_asked_for():
-    known = (SOURCES / "cpu_features.c").read_text()
+    known = (FOLDER / "cpu_features.c").read_text()
     assert all(f'"{feature}"' in known for isa in INSTRUCTION_SETS for feature in isa.features)
 
 
-@pytest.mark.parametrize("name", ["avxvnni", "avx512vnni"])
-def test_trained_weights_on_other_instruction_sets(name, tmp_path, monkeypatch):
-    built = tmp_path / "kernels.so"
+@pytest.mark.parametrize(("level", "budget"), [("fast", 1.5e-3), ("draft", 3e-2)])
+def test_trained_weights_on_another_instruction_set(level, budget, tmp_path, monkeypatch):
+    built, name = tmp_path / "kernels.so", "avxvnni"
     flags = ["-O2", *flags_to_run(name), "-shared", "-fPIC", "-o", built]
-    compile_kernels("clang", name, ISAS[name].variants["fast"], *flags)
-    loaded = []
-
-    def load_kernels(precision):
-        loaded.append(precision)
-        return library.Kernels(built)
-
-    monkeypatch.setattr("auricle.engine.runtime.lowerers.load_kernels", load_kernels)
-    recorded = json.loads((toys.DATA / "recorded.json").read_text())
-    states = load_from_hub("openai/whisper-tiny", device="cpu").encode(toys.SAMPLE, layers="all")
-    picked = states[:, recorded["frames"], :: recorded["channel_step"]]
-    assert loaded == ["fast"] and error(picked, np.array(recorded["openai/whisper-tiny"])) < 1.5e-3
+    compile_kernels("clang", name, ISAS[name].variants[level], *flags)
+    options = {"padding": 0, "end": 3, "layers": "all"}
+    expected = load_from_hub("openai/whisper-tiny", precision="exact").encode(
+        toys.SAMPLE, **options
+    )
+    levels = library.load_kernels() | {level: library.Kernels(built)}
+    monkeypatch.setattr("auricle.engine.runtime.lowerers.load_kernels", lambda: levels)
+    encoder = load_from_hub("openai/whisper-tiny", device="cpu", precision=level)
+    assert budget / 30 < error(encoder.encode(toys.SAMPLE, **options), expected) < budget

@@ -18,7 +18,8 @@ from ..support.numpy_reference import error
 def test_the_report_is_whole_and_its_error_is_the_users(cli, toy, encoder, tuned_kernels):
     flags = ["--device", "cpu", "--runs", 2, "--profile", "--ladder", "--json"]
     report = json.loads(cli("bench", toy.path, *flags)[1])
-    exact, fast = report["results"]
+    exact, fast, draft = report["results"]
+    assert draft["precision"] == "draft" and draft["error"] >= fast["error"]
     window = soundfile.read(toys.SAMPLE, 32000, dtype="float32")[0]
     both = (auricle.load(toy.path, device="cpu"), encoder)
     expected = error(*(each.encode(window, sample_rate=16000) for each in both))

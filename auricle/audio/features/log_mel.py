@@ -29,11 +29,14 @@ class LogMel:
     def __init__(self, filters: Floats) -> None:
         # Each filter spans a few bins. A BLAS product would mostly multiply zeros, and leave its
         # threads spinning on the cores that the encoder needs next.
-        self._bands = []
-        for weights in filters:
-            used = np.flatnonzero(weights)
-            bins = slice(used[0], used[-1] + 1) if len(used) else slice(0)
-            self._bands.append((bins, weights[bins]))
+        used = [np.flatnonzero(weights) for weights in filters]
+        self._mels, self._taps = len(filters), []
+        for tap in range(max(map(len, used))):
+            # Filters widen with their pitch, so only the highest have many taps.
+            first = next(mel for mel, bins in enumerate(used) if len(bins) > tap)
+            places = [(mel, used[mel][tap : tap + 1]) for mel in range(first, len(filters))]
+            weights = np.array([[filters[mel, bins].sum()] for mel, bins in places], np.float32)
+            self._taps.append((first, np.array([bins.sum() for _, bins in places]), weights))
 
     def __call__(self, samples: Floats, length: int) -> Floats:
         """The (length // HOP, mels) log-mel of `samples`, zero-padded to `length`."""
@@ -44,23 +47,25 @@ class LogMel:
 
         # In float64, so that the faintest bins hold signal and not the transform's rounding.
         windowed = np.empty((_FRAMES_AT_ONCE, FFT_SIZE))
-        power = np.empty((FFT_BINS, len(frames)), np.float32)
+        result = np.empty((length // HOP, self._mels), np.float32)
+        level = result[: len(frames)]
         for first in range(0, len(frames), _FRAMES_AT_ONCE):
             some = frames[first : first + _FRAMES_AT_ONCE]
             windowed[: len(some)] = some
             windowed[: len(some)] *= _HANN
-            parts = np.fft.rfft(windowed[: len(some)]).view(np.float64)
+            parts = np.fft.rfft(windowed[: len(some)]).view(np.float64).astype(np.float32)
             parts *= parts
-            power[:, first : first + len(some)] = (parts[:, 0::2] + parts[:, 1::2]).T
-        level = np.stack(
-            [np.einsum("b,bt->t", weights, power[bins]) for bins, weights in self._bands]
-        )
+            power = np.ascontiguousarray((parts[:, 0::2] + parts[:, 1::2]).T)
+            bands = np.zeros((self._mels, len(some)), np.float32)
+            for lowest, bins, weights in self._taps:
+                bands[lowest:] += weights * power[bins]
+            np.maximum(bands.T, _SILENCE, out=level[first : first + len(some)])
 
-        np.log(np.maximum(level, _SILENCE, out=level), out=level)
+        np.log(level, out=level)
         level *= np.float32(1 / np.log(10))
         floor = max(level.max() - np.float32(_DECADES_KEPT), np.float32(np.log10(_SILENCE)))
-        result = np.full((length // HOP, len(level)), floor, np.float32)
-        np.maximum(level.T, floor, out=result[: len(frames)])
+        np.maximum(level, floor, out=level)
+        result[len(frames) :] = floor
         result += 4
         result /= 4
         return result
@@ -80,9 +85,9 @@ class PaddedLogMel(FrontEnd):
         length = self.context * self.hop
         if padding == "none":
             length = max(len(samples), self.hop)
-        elif padding is not None:
+        elif padding not in (None, "sketch"):
             whole_frames = self.frames_with_audio(len(samples)) * self.hop
-            length = round(min(length, whole_frames + padding * self.sample_rate))
+            length = round(min(length, whole_frames + float(padding or 0) * self.sample_rate))
         return self._log_mel(samples, length)
 
     def frames_with_audio(self, samples: int) -> int:

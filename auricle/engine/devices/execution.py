@@ -25,8 +25,8 @@ class Execution:
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
-            known = " or ".join(map(repr, PRECISIONS))
-            raise ValueError(f"precision must be {known}, got {self.precision!r}")
+            known = ", ".join(map(repr, PRECISIONS))
+            raise ValueError(f"precision must be one of {known}, got {self.precision!r}")
         if self.threads is None:
             return
         if isinstance(self.threads, bool) or not hasattr(self.threads, "__index__"):

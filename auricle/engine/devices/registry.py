@@ -26,13 +26,17 @@ _GPU_TYPES = (ggml.GGML_BACKEND_DEVICE_TYPE_GPU, ggml.GGML_BACKEND_DEVICE_TYPE_I
 
 @dataclass(frozen=True)
 class Device:
-    """Somewhere that a model can run. Pass `name` as `device=`. Memory is in bytes."""
+    """Somewhere that a model can run. Pass `name` as `device=`. Memory is in bytes.
+
+    `draft` is the arithmetic that this precision has here, or "fast" where it gains nothing.
+    """
 
     name: str
     description: str
     free_memory: int
     total_memory: int
     lowering: str
+    draft: str = "fast"
 
 
 class Found(NamedTuple):

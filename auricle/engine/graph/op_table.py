@@ -23,6 +23,12 @@ def _attention_cost(node: Node, batch: Batch) -> int:
     return 4 * int(pairs) * node.shape[-1]
 
 
+def _prediction_cost(node: Node, batch: Batch) -> int:
+    landmarks, lengths = node.attrs["landmarks"], packing_of(node.inputs["x"]).lengths(batch)
+    rows = sum(landmarks.window - landmarks.own_rows(length) for length in lengths)
+    return int(2 * rows * landmarks.count * node.shape[-1])
+
+
 @dataclass(frozen=True)
 class Op:
     bounds: Callable[[Node], Packing] = bounds.keeps
@@ -60,6 +66,7 @@ OPS = {
     "slice": Op(),
     "concatenate": Op(bounds.combines),
     "take_rows": Op(bounds.is_stated, reads_across=("x",), finishes=True),
+    "predict_rows": Op(bounds.is_stated, reads_across=("x",), cost=_prediction_cost),
     # To f16, for a lowering whose products need that.
     "round": Op(),
 }

@@ -189,7 +189,9 @@ def positions_for(x: Tensor, table: Tensor) -> Tensor:
     if table.ndim < 2:
         raise ValueError(f"positions: expected a table of rows, got {table.shape}")
     if packing := node_of(x).packing:
-        return Tensor(take_rows(node_of(table), packing, _positions, packing, table.shape[0]))
+        return Tensor(
+            take_rows(node_of(table), packing, positions_in_clips, packing, table.shape[0])
+        )
     _check_table_length(x.shape[1], table.shape[0])
     return repeat(table[: x.shape[1]], (*x.shape[:2], *table.shape[1:]))
 
@@ -202,7 +204,7 @@ def check_at_least(op: str, least: int, **sizes: int) -> None:
             raise ValueError(f"{op}: {name} must be at least {least}, got {size}")
 
 
-def _positions(packing: Packing, table_rows: int, batch: Batch) -> Ints:
+def positions_in_clips(packing: Packing, table_rows: int, batch: Batch) -> Ints:
     _check_table_length(int(packing.lengths(batch).max()), table_rows)
     return packing.positions(batch)
 

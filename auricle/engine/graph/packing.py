@@ -68,9 +68,12 @@ class Packing:
     surplus: int = 0
     stride: int = 1
     is_narrowed: bool = False  # holds only the kept rows of each clip
+    fixed_rows: int = 0  # if set, every clip has this many here, whatever it had in the input
 
     @property
     def capacity(self) -> int:
+        if self.fixed_rows:
+            return self.fixed_rows * self.clips_per_slot
         surplus = max(self.surplus, self.surplus * self.clips_per_slot)
         return (self.input_capacity + surplus) // self.stride
 
@@ -81,6 +84,10 @@ class Packing:
     @property
     def max_clips(self) -> int:
         return self.slots * self.clips_per_slot
+
+    @property
+    def fills_its_slots(self) -> bool:
+        return self.is_full or (self.fixed_rows > 0 and self.clips_per_slot == 1)
 
     def after(self, taps: Taps) -> Packing:
         """The packing of a convolution's output."""
@@ -98,7 +105,7 @@ class Packing:
                 f"a clip of {given.min()} rows is too short: it takes {self.stride - self.surplus}"
             )
         lengths: Ints = (given + self.surplus) // self.stride
-        return lengths
+        return np.full_like(lengths, self.fixed_rows) if self.fixed_rows else lengths
 
     def lengths(self, batch: Batch) -> Ints:
         whole = self.whole_lengths(batch)

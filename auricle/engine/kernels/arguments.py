@@ -7,7 +7,7 @@ from typing import Any
 
 NORMS = {None: 0, "layer_norm": 1, "rms_norm": 2}
 MAX_HEAD_WIDTH = 256
-LEVEL_BIASES = 256
+LEVEL_BIASES = 16
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -58,6 +58,19 @@ class RowsArgs(Structure):
         ("width", c_int64),
         ("norm", NormSpec),
         ("finish", FinishSpec),
+    )
+
+
+class TimeNormArgs(RowsArgs):
+    _fields_ = (*_fields(c_void_p, "filters input_bounds"), *_fields(c_int64, "taps stride"))
+
+
+class PredictionArgs(Structure):
+    _fields_ = (
+        ("work", Workspace),
+        *_fields(c_void_p, "input mean regression bounds positions regression_starts"),
+        *_fields(c_int64, "input_stride width window landmarks"),
+        *_fields(c_void_p, "unchanged output"),
     )
 
 

@@ -1,4 +1,4 @@
-"""Every instruction set, and the format and tile that it takes for each precision.
+"""Every instruction set, and the format and tiles that it takes for each level of precision.
 
 setup.py runs this file on its own, so it imports nothing from the package.
 """
@@ -7,16 +7,20 @@ import platform
 from typing import NamedTuple
 
 
-class Variant(NamedTuple):
-    """`format` names a header in src/, which packs the operands and multiplies them.
+class Tile(NamedTuple):
+    """Its sums take `rows * vectors` registers, and its loop is unrolled `steps` times."""
 
-    A tile's sums take `rows * vectors` registers, and its loop is unrolled `steps` times.
-    """
-
-    format: str
     rows: int
     vectors: int
     steps: int
+
+
+class Variant(NamedTuple):
+    """`format` names a header in src/, which packs the operands and multiplies them."""
+
+    format: str
+    product: Tile
+    attention: Tile
 
 
 class InstructionSet(NamedTuple):
@@ -27,36 +31,60 @@ class InstructionSet(NamedTuple):
     features: tuple[str, ...]
     variants: dict[str, Variant]
 
-    @property
-    def source(self) -> str:
-        return f"isa_{self.name}.c"
-
     def library(self, variant: Variant) -> str:
-        return "lib{}_{}_{}x{}x{}".format(self.name, *variant)
+        return f"lib{self.name}_{variant.format}"
 
     def feature_flags(self) -> list[str]:
+        if self.machine == "aarch64" and self.features:
+            return ["-march=" + "+".join(["armv8.2-a", *self.features])]
         return [f"-m{feature}" for feature in self.features]
 
+    def variant_flags(self, variant: Variant) -> list[str]:
+        tiles = [
+            f"-D{use}_{size}={count}".upper()
+            for use in ("product", "attention")
+            for size, count in getattr(variant, use)._asdict().items()
+        ]
+        return [f"-DISA={self.name}", f"-DFORMAT={variant.format}", *tiles]
 
-def variant_flags(variant: Variant) -> list[str]:
-    tile = [f"-DTILE_{size.upper()}={getattr(variant, size)}" for size in Variant._fields[1:]]
-    return [f"-DFORMAT={variant.format}", f"-DFORMAT_{variant.format.upper()}", *tile]
+
+# Each library is made of these.
+SOURCES = (
+    "activations.c",
+    "attention.c",
+    "prediction.c",
+    "product.c",
+    "rows.c",
+    "team.c",
+    "time_norm.c",
+)
+
+
+def _variants(product: Tile, attention: Tile, draft: Tile | None = None) -> dict[str, Variant]:
+    """`draft` is the product's tile for int8, where that is quicker than int16."""
+    formats = {"exact": "f32", "fine": "int16_fine", "fast": "int16"}
+    variants = {level: Variant(format, product, attention) for level, format in formats.items()}
+    return variants | ({"draft": Variant("int8", draft, attention)} if draft else {})
 
 
 _AVX2 = ("avx2", "fma")
-_AVX512 = (*_AVX2, "avx512f", "avx512bw")
-# Of 16 registers, a tile's sums take 12; of 32, they take 24.
-_X86_256 = {"exact": Variant("f32", 6, 2, 4), "fast": Variant("int16", 6, 2, 4)}
-_X86_512 = {"exact": Variant("f32", 12, 2, 1), "fast": Variant("int16", 12, 2, 1)}
-_NEON = {"exact": Variant("f32", 6, 2, 1), "fast": Variant("int16", 6, 2, 1)}
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq")
+# Of 16 registers, a tile's sums take 12; of 32, they take 24. A wide tile needs fewer loads, but in
+# attention its scores would not stay in the cache.
+_SMALL, _WIDE, _TALL = Tile(6, 2, 4), Tile(6, 4, 2), Tile(12, 2, 2)
+# Without VNNI each product needs a register too, and unrolling would spill.
+_ROLLED = Tile(12, 2, 1)
 
 # Fastest first.
 INSTRUCTION_SETS = (
-    InstructionSet("avx512vnni", "x86_64", (*_AVX512, "avx512vnni"), _X86_512),
-    InstructionSet("avx512", "x86_64", _AVX512, _X86_512),
-    InstructionSet("avxvnni", "x86_64", (*_AVX2, "avxvnni"), _X86_256),
-    InstructionSet("avx2", "x86_64", _AVX2, _X86_256),
-    InstructionSet("neon", "aarch64", (), _NEON),
+    InstructionSet(
+        "avx512vnni", "x86_64", (*_AVX512, "avx512vnni"), _variants(_WIDE, _TALL, _WIDE)
+    ),
+    InstructionSet("avx512", "x86_64", _AVX512, _variants(_ROLLED, _ROLLED)),
+    InstructionSet("avxvnni", "x86_64", (*_AVX2, "avxvnni"), _variants(_SMALL, _SMALL, _SMALL)),
+    InstructionSet("avx2", "x86_64", _AVX2, _variants(_SMALL, _SMALL)),
+    InstructionSet("neondot", "aarch64", ("dotprod",), _variants(_SMALL, _SMALL, _WIDE)),
+    InstructionSet("neon", "aarch64", (), _variants(_SMALL, _SMALL)),
 )
 
 

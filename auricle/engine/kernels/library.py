@@ -10,7 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...aliases import Precision
 from ...errors import AuricleWarning, DeviceError
 from ..devices.execution import KERNELS_VARIABLE, wanted_kernels
 from ..devices.worker import side_by_side
@@ -34,6 +33,7 @@ class Kernels:
         self.matrix_words = self._function("matrix_words", c_int64, c_int64)
         self.product_scratch_words = self._function("product_scratch_words", c_void_p)
         self.attention_scratch_words = self._function("attention_scratch_words", c_void_p)
+        self.prediction_scratch_words = self._function("prediction_scratch_words", c_void_p)
         self.packed_heads_words = self._function("packed_heads_words", c_void_p, c_int64, c_int64)
         self._spin_tile = self._function("spin_tile", c_int64)
 
@@ -67,9 +67,14 @@ def choose_instruction_set() -> Choice:
     return _choose("auto" if wanted == "cuda" else wanted, _FOLDER)
 
 
-def load_kernels(precision: Precision) -> Kernels | None:
+def load_kernels() -> dict[str, Kernels]:
+    """For each level of precision that this CPU has its own kernels for."""
     isa = choose_instruction_set().isa
-    return Kernels(_FOLDER / f"{isa.library(isa.variants[precision])}.so") if isa else None
+    variants = isa.variants.items() if isa else ()
+    return {level: _loaded(_FOLDER / f"{isa.library(v)}.so") for level, v in variants if isa}
+
+
+_loaded = cache(Kernels)
 
 
 def runnable_instruction_sets(folder: Path = _FOLDER) -> list[InstructionSet]:

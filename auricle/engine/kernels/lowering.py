@@ -13,8 +13,10 @@ import numpy as np
 from ...aliases import Shape
 from ..devices.backend import Backend
 from ..devices.context import Context, Value
-from ..graph.node import Node, derived, packing_of
+from ..graph.node import Node, derived, feed, packing_of
 from ..graph.packing import Taps
+from ..graph.sketching import landmark_positions, regression_starts
+from ..passes.fusion import fold_filters
 from ..stock.attention import is_plain_attention
 from ..stock.base import Weights
 from ..stock.mixed import MixedLowering
@@ -24,9 +26,12 @@ from .arguments import (
     NORMS,
     AttentionArgs,
     KernelCall,
+    PredictionArgs,
     ProductArgs,
     RowsArgs,
+    TimeNormArgs,
 )
+from .library import Kernels
 from .team import Team
 
 _CACHE_LINE = 64
@@ -43,20 +48,28 @@ class _Pointer(NamedTuple):
 
 
 class _Call(NamedTuple):
-    kernel: str
+    function: ctypes.c_void_p
     args: Any
     pointers: dict[str, _Pointer]
 
 
 class TunedLowering(MixedLowering[_Call]):
-    def __init__(self, team: Team, backend: Backend, weights: Weights, context: Context) -> None:
+    def __init__(
+        self,
+        team: Team,
+        kernels_for: Callable[[Node], Kernels],
+        backend: Backend,
+        weights: Weights,
+        context: Context,
+    ) -> None:
         super().__init__(backend, weights, context)
-        self._team, self._kernels = team, team.kernels
+        self._team, self._kernels, self._kernels_for = team, team.kernels, kernels_for
+
+    def prepare(self, outputs: Sequence[Node]) -> list[Node]:
+        return fold_filters(outputs)
 
     def series(self, calls: Sequence[_Call]) -> Callable[[], None]:
-        listed = [
-            KernelCall(self._kernels.address(c.kernel), ctypes.addressof(c.args)) for c in calls
-        ]
+        listed = [KernelCall(c.function, ctypes.addressof(c.args)) for c in calls]
         return partial(self._team.run, (KernelCall * len(calls))(*listed))
 
     def stock_series(self, graph: Any, nodes: range) -> Callable[[], None]:
@@ -108,7 +121,12 @@ class TunedLowering(MixedLowering[_Call]):
     lower_norm = lower_take_rows = _map_rows
 
     def lower_time_norm(self, node: Node) -> Value:
-        args, pointers = RowsArgs(width=node.shape[-1]), {"bounds": self._bounds(node)}
+        args, pointers = TimeNormArgs(width=node.shape[-1]), {"bounds": self._bounds(node)}
+        if filters := node.inputs.get("weight"):
+            args.taps, args.stride = node.attrs["taps"].count, node.attrs["taps"].stride
+            by_tap = derived(np.transpose, filters.shape[::-1], [filters])
+            pointers["filters"] = _Pointer(self.value(by_tap))
+            pointers["input_bounds"] = self._bounds(node.inputs["x"])
         return self._finishing_call("time_norm", node, args, pointers)
 
     def lower_attention(self, node: Node) -> Value:
@@ -128,16 +146,15 @@ class TunedLowering(MixedLowering[_Call]):
             scale=node.attrs["scale"],
             is_causal=node.attrs["causal"],
         )
-        args.work.scratch_words = self._kernels.attention_scratch_words(ctypes.byref(args))
+        kernels = self._kernels_for(node)
+        args.work.scratch_words = kernels.attention_scratch_words(ctypes.byref(args))
         packing = packing_of(keys)
-        words = self._kernels.packed_heads_words(
-            ctypes.byref(args), packing.rows, packing.max_clips
-        )
+        words = kernels.packed_heads_words(ctypes.byref(args), packing.rows, packing.max_clips)
 
         # A kernel has no barrier, so the two phases are two calls.
         key_bounds = {"key_bounds": self._bounds(keys)}
         pointers = {"keys": _Pointer(k, k_at), "values": _Pointer(v, v_at), **key_bounds}
-        packed = self._call("pack_heads", (words,), args, pointers, "packed")
+        packed = self._call(kernels.address("pack_heads"), (words,), args, pointers, "packed")
         pointers = {
             "queries": _Pointer(q, q_at),
             "query_bounds": self._bounds(node),
@@ -146,12 +163,36 @@ class TunedLowering(MixedLowering[_Call]):
         }
         if biases := node.inputs.get("biases"):
             args.reach = biases.shape[1] // 2 + LEVEL_BIASES
-            levelled = derived(_with_level_ends, (args.heads, 2 * args.reach + 1), [biases])
+            levelled = derived(
+                _reversed_with_level_ends, (args.heads, 2 * args.reach + 1), [biases]
+            )
             pointers["biases"] = _Pointer(self.value(levelled))
             pointers["gates"] = _Pointer(self.operand(node, "gates"))
         if biases or args.is_causal:
             pointers["query_positions"] = _Pointer(self.positions(node))
-        return self._call("attention", node.shape, args, pointers, "output")
+        return self._call(kernels.address("attention"), node.shape, args, pointers, "output")
+
+    def lower_predict_rows(self, node: Node) -> Value:
+        kernels, landmarks = self._kernels_for(node), node.attrs["landmarks"]
+        x, stride, offset = self.columns(node.inputs["x"])
+        args = PredictionArgs(
+            input_stride=stride,
+            width=node.shape[-1],
+            window=landmarks.window,
+            landmarks=landmarks.count,
+            unchanged=kernels.address("finish_unchanged"),
+        )
+        args.work.scratch_words = kernels.prediction_scratch_words(ctypes.byref(args))
+        clips, given = packing_of(node).max_clips, ("i32", landmarks, packing_of(node.inputs["x"]))
+        operands = {
+            "mean": node.inputs["mean"],
+            "regression": node.inputs["regression"],
+            "positions": feed(landmark_positions, (clips, landmarks.count), *given),
+            "regression_starts": feed(regression_starts, (clips,), *given),
+        }
+        pointers = {name: _Pointer(self.value(operand)) for name, operand in operands.items()}
+        pointers |= {"input": _Pointer(x, offset), "bounds": self._bounds(node.inputs["x"])}
+        return self._call(kernels.address("predict_rows"), node.shape, args, pointers, "output")
 
     def _product(self, node: Node) -> Value:
         x, taps = node.inputs["x"], node.attrs.get("taps", Taps())
@@ -164,25 +205,26 @@ class TunedLowering(MixedLowering[_Call]):
             left_padding=taps.left_padding,
             groups=node.attrs.get("groups", 1),
         )
-        args.work.scratch_words = self._kernels.product_scratch_words(ctypes.byref(args))
+        kernels = self._kernels_for(node)
+        args.work.scratch_words = kernels.product_scratch_words(ctypes.byref(args))
         pointers = {
             "input_bounds": self._bounds(x),
             "output_bounds": self._bounds(node),
-            "panels": _Pointer(self._panels(node.inputs["weight"], args.groups)),
+            "panels": _Pointer(self._panels(kernels, node.inputs["weight"], args.groups)),
             "bias": _Pointer(self.operand(node, "bias")),
         }
         return self._finishing_call("product", node, args, pointers)
 
-    def _panels(self, weight: Node, groups: int) -> Value:
+    def _panels(self, kernels: Kernels, weight: Node, groups: int) -> Value:
         rows, depth = weight.shape[0] // groups, weight.shape[1]
-        words = self._kernels.matrix_words(rows, depth)
+        words = kernels.matrix_words(rows, depth)
 
         def fill(panels: Value) -> None:
             for group, matrix in enumerate(self.weights.read(weight).reshape(groups, rows, depth)):
                 target = panels.contents.data + 4 * group * words
-                self._kernels.pack_matrix(matrix.ctypes.data, rows, depth, target)
+                kernels.pack_matrix(matrix.ctypes.data, rows, depth, target)
 
-        key = (weight.key, self._kernels.name, groups)
+        key = (weight.key, kernels.name, groups)
         return self.weights.stored(key, (groups, words), "i32", fill)
 
     def _bounds(self, node: Node) -> _Pointer:
@@ -203,16 +245,23 @@ class TunedLowering(MixedLowering[_Call]):
             ("finish.residual", "residual"),
         ):
             pointers[field] = _Pointer(self.operand(node, name))
-        return self._call(kernel, node.shape, args, pointers, "finish.output")
+        return self._call(
+            self._kernels_for(node).address(kernel), node.shape, args, pointers, "finish.output"
+        )
 
     def _call(
-        self, kernel: str, shape: Shape, args: Any, pointers: dict[str, _Pointer], output: str
+        self,
+        function: ctypes.c_void_p,
+        shape: Shape,
+        args: Any,
+        pointers: dict[str, _Pointer],
+        output: str,
     ) -> Value:
         operands = [pointer.value for pointer in pointers.values() if pointer.value]
         result = self.g.custom(shape, "f32", operands)
-        self.add_call(result, _Call(kernel, args, {**pointers, output: _Pointer(result)}))
+        self.add_call(result, _Call(function, args, {**pointers, output: _Pointer(result)}))
         return result
 
 
-def _with_level_ends(biases: Any) -> Any:
-    return np.pad(biases, [(0, 0), (LEVEL_BIASES, LEVEL_BIASES)], "edge")
+def _reversed_with_level_ends(biases: Any) -> Any:
+    return np.pad(biases[:, ::-1], [(0, 0), (LEVEL_BIASES, LEVEL_BIASES)], "edge")

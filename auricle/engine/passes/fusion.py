@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..graph.node import Node, derived, in_order, rewrite, use_counts
 from ..graph.op_table import OPS, op_node
+from ..graph.packing import Taps
 
 
 def merge_products(outputs: Sequence[Node]) -> list[Node]:
@@ -51,7 +52,8 @@ def _joined_product(x: Node, group: Sequence[Node]) -> Node:
         "weight": derived(_join, (width, x.shape[-1]), weights),
         "bias": derived(_join, (width,), biases),
     }
-    return op_node("linear", (*x.shape[:-1], width), inputs)
+    finer = tuple(dict.fromkeys(rule for node in group for rule in node.attrs.get("finer", ())))
+    return op_node("linear", (*x.shape[:-1], width), inputs, finer=finer)
 
 
 def _join(*parts: NDArray[Any]) -> NDArray[Any]:
@@ -81,5 +83,25 @@ def fold(outputs: Sequence[Node], can_finish_with: Callable[[str], bool]) -> lis
                 if x := unfinished(name, "residual"):
                     return x.extended({"residual": rebuilt.inputs[other]})
         return rebuilt
+
+    return rewrite(outputs, rule)
+
+
+def fold_filters(outputs: Sequence[Node]) -> list[Node]:
+    """Folds a plain convolution of one channel into the norm over time that follows it.
+
+    The norm then has its `weight` and `taps`, and cancels its bias. It is for the CPU's kernel.
+    """
+    uses = use_counts(outputs)
+
+    def rule(node: Node, rebuilt: Node) -> Node:
+        conv = rebuilt.inputs.get("x")
+        if node.op != "time_norm" or not conv or conv.op != "conv1d" or uses[node.inputs["x"]] > 1:
+            return rebuilt
+        x, weight, taps = conv.inputs["x"], conv.inputs["weight"], conv.attrs["taps"]
+        is_plain = taps == Taps(taps.count, taps.stride) and x.shape[-1] == 1 and weight.is_weight
+        if not is_plain or "activation" in conv.attrs or "residual" in conv.inputs:
+            return rebuilt
+        return rebuilt.extended({"x": x, "weight": weight}, taps=taps)
 
     return rewrite(outputs, rule)

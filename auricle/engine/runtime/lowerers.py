@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +14,7 @@ from ..devices.backend import Backend
 from ..devices.context import Context
 from ..devices.execution import KERNELS_VARIABLE, Execution, wanted_kernels
 from ..devices.registry import Device
+from ..graph.precision import level_of
 from ..kernels.library import choose_instruction_set, load_kernels
 from ..kernels.lowering import TunedLowering
 from ..kernels.team import Team
@@ -38,9 +40,12 @@ class Lowerer(NamedTuple):
 def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
     if execution.lowering in ("stock", "plain") or wanted_kernels() == "stock":
         return Lowerer()
-    if backend.is_cpu and (kernels := load_kernels(backend.precision)):
+    if backend.is_cpu and (levels := load_kernels()):
+        precision = backend.precision if backend.precision in levels else "fast"
+        kernels = levels[precision]
         team, peak = Team(kernels, backend.threads), partial(kernels.peak_gops, backend.threads)
-        return Lowerer(partial(TunedLowering, team), True, kernels.has_activation, peak, team.free)
+        start = partial(TunedLowering, team, lambda node: levels[level_of(node, precision)])
+        return Lowerer(start, True, kernels.has_activation, peak, team.free)
     # The CUDA kernels have yet to run on a GPU, so they are taken only when asked for.
     if backend.kind == "cuda" and (execution.lowering != "best" or wanted_kernels() == "cuda"):
         from ..cuda import gpu as cuda
@@ -68,7 +73,11 @@ def devices() -> list[Device]:
 
 def describe_device(name: str) -> Device:
     found = registry.find_device(name)
-    return registry.describe(found, _description(found))
+    described = registry.describe(found, _description(found))
+    is_tuned_cpu = found.kind == "cpu" and wanted_kernels() != "stock"
+    isa = choose_instruction_set().isa if is_tuned_cpu else None
+    draft = isa.variants.get("draft") if isa else None
+    return replace(described, draft=draft.format) if draft else described
 
 
 def _description(device: registry.Found) -> str:

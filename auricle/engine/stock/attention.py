@@ -60,7 +60,7 @@ def _heads(lowering: Lowering, node: Node, name: str) -> Value:
 
 def _visibility(lowering: Lowering, node: Node, dtype: str) -> Value | None:
     queries, keys, causal = packing_of(node), packing_of(node.inputs["k"]), node.attrs["causal"]
-    if keys.is_full and not causal:
+    if keys.fills_its_slots and not causal:
         return None
     shape = (keys.slots, 1, queries.capacity, keys.capacity)
     return lowering.value(feed(_mask, shape, dtype, queries, keys, causal))

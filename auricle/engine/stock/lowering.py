@@ -13,7 +13,7 @@ from ..devices.context import Value
 from ..graph.node import Node, feed, packing_of
 from ..graph.op_table import OPS
 from ..graph.packing import Batch, Packing, Taps
-from . import activations, attention
+from . import activations, attention, prediction
 from .base import Lowering
 from .products import product, weight_matrix
 
@@ -100,6 +100,9 @@ class StockLowering(Lowering):
 
     def lower_attention(self, node: Node) -> Value:
         return attention.lower(self, node)
+
+    def lower_predict_rows(self, node: Node) -> Value:
+        return prediction.lower(self, node)
 
     def lower_time_norm(self, node: Node) -> Value:
         g, packing = self.g, packing_of(node)

@@ -13,14 +13,22 @@
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_max_ps simde_mm512_max_ps
 #define _mm512_min_ps simde_mm512_min_ps
-#define _mm512_packs_epi32 simde_mm512_packs_epi32
-#define _mm512_cvtps_epi32 emulated_cvtps_epi32
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
+#define _mm512_mask_shuffle_epi8 simde_mm512_mask_shuffle_epi8
+#define _mm512_sqrt_ps simde_mm512_sqrt_ps
+#undef _mm512_reduce_ps
+#define _mm512_reduce_ps(x, rounding) emulated_reduce_ps(x)
+#define _mm512_scalef_ps emulated_scalef_ps
 
-/* SIMDe 0.7.4 lacks this one. */
-static inline simde__m512i emulated_cvtps_epi32(simde__m512 x) {
-    simde__m512_private from = simde__m512_to_private(x);
-    simde__m512i_private to;
-    for (int half = 0; half < 2; half++) to.m256i[half] = _mm256_cvtps_epi32(from.m256[half]);
-    return simde__m512i_from_private(to);
+/* SIMDe 0.7.4 lacks the first of these. It always rounds down here. */
+static inline simde__m512 emulated_reduce_ps(simde__m512 x) {
+    for (int lane = 0; lane < 16; lane++) x[lane] -= __builtin_floorf(x[lane]);
+    return x;
+}
+
+static inline simde__m512 emulated_scalef_ps(simde__m512 x, simde__m512 power) {
+    for (int lane = 0; lane < 16; lane++) x[lane] *= __builtin_exp2f(__builtin_floorf(power[lane]));
+    return x;
 }
 #endif

@@ -6,6 +6,10 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 EXPORT bool auricle_cpu_has(const char *feature) {
@@ -17,11 +21,20 @@ EXPORT bool auricle_cpu_has(const char *feature) {
     ANSWER("fma");
     ANSWER("avx512f");
     ANSWER("avx512bw");
+    ANSWER("avx512dq");
     ANSWER("avx512vnni");
     /* Older compilers' __builtin_cpu_supports does not know this one. */
     unsigned eax, ebx, ecx, edx;
     if (!strcmp(feature, "avxvnni"))
         return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
+#elif defined(__APPLE__)
+    int has = 0;
+    if (!strcmp(feature, "dotprod"))
+        return !sysctlbyname("hw.optional.arm.FEAT_DotProd", &has, &(size_t){sizeof has}, NULL,
+                             0) &&
+               has;
+#elif defined(HWCAP_ASIMDDP)
+    if (!strcmp(feature, "dotprod")) return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #endif
     (void)feature;
     return false;

@@ -21,32 +21,36 @@ INLINE void polynomial(const floats x[GROUP], const float *coefficients, int cou
     }
 }
 
-/* Makes each x, from -125 to 125, 2^x: to float32's precision, or if `rough` to 3e-6. */
-INLINE void raise_two(floats x[GROUP], bool rough) {
-    static const float quartic[] = {0.00958287326f, 0.0559064813f, 0.240240986f, 0.693124187f, 1};
-    static const float sextic[] = {0.000153533746f,
-                                   0.0013398879f,
-                                   0.00961843735f,
-                                   0.0555033246f,
-                                   0.240226479f,
-                                   0.693147203f,
-                                   1};
-    /* Adding 1.5 * 2^23 rounds x, and leaves that integer in the low bits. */
-    floats rounded[GROUP], fraction[GROUP];
-    FOR_GROUP rounded[g] = x[g] + 12582912.0f;
-    FOR_GROUP fraction[g] = x[g] - (rounded[g] - 12582912.0f);
-    polynomial(fraction, rough ? quartic : sextic, rough ? COUNT(quartic) : COUNT(sextic), x);
-    FOR_GROUP x[g] = (floats)((bits)x[g] + ((bits)rounded[g] << 23));
+enum closeness { TO_2E_3, TO_3E_6, TO_FLOAT32 };
+
+/* Makes each x, from -125 to 125, 2^x, and never more than 1 for an x of at most 0. */
+INLINE void raise_two(floats x[GROUP], enum closeness closeness) {
+    static const float quadratic[] = {0.329932404f, 0.665960942f, 1};
+    static const float quartic[] = {0.0134266843f, 0.0522424743f, 0.241280205f, 0.693044845f, 1};
+    static const float quintic[] = {0.00186713008f, 0.00901703028f, 0.0557999131f,
+                                    0.24016445f,    0.693151312f,   1};
+    floats fraction[GROUP], raised[GROUP];
+    FOR_GROUP fraction[g] = fraction_of(x[g]);
+    if (closeness == TO_2E_3) polynomial(fraction, quadratic, COUNT(quadratic), raised);
+    if (closeness == TO_3E_6) polynomial(fraction, quartic, COUNT(quartic), raised);
+    if (closeness == TO_FLOAT32) polynomial(fraction, quintic, COUNT(quintic), raised);
+    FOR_GROUP x[g] = times_two_to(raised[g], x[g]);
 }
 
-/* Writes `count` results at `offset` in the output, adding `bias` (if any) before the finish. */
+/* Finishes `rows`, whose place in the output, and in any residual, is `offset`. */
+INLINE void finish_rows(const finish_spec *finish, int64_t offset, unfinished_rows rows) {
+    rows.residual = finish->residual ? finish->residual + offset : NULL;
+    rows.output = finish->output + offset;
+    finish->activation(&rows);
+}
+
 INLINE void finish_row(const finish_spec *finish, const float *values, const float *bias,
-                       int64_t offset, int64_t count) {
-    finish->activation(values, bias, finish->residual ? finish->residual + offset : NULL,
-                       finish->output + offset, count);
+                       int64_t offset, int64_t width) {
+    finish_rows(finish, offset,
+                (unfinished_rows){.values = values, .bias = bias, .rows = 1, .width = width});
 }
 
-static void normalise_row(const norm_spec *norm, const float *row, int64_t width, float *result) {
+INLINE void normalise_row(const norm_spec *norm, const float *row, int64_t width, float *result) {
     floats sums = splat(0), squares = splat(0);
     if (norm->kind == NORM_LAYER)
         for (int64_t i = 0; i < width; i += LANES) sums += load_upto(row + i, width - i);

@@ -1,11 +1,14 @@
 /* What a number format supplies: how it packs a product's operands, and multiplies them.
  *
- * A format's header defines VALUES_PER_WORD and ROUGH_WEIGHTS (whether attention's exponentials
- * may stop short of float32's precision), includes this, and defines the functions declared below.
+ * A format's header defines these, includes this, and defines the functions declared below.
+ *   VALUES_PER_WORD, WEIGHTS_PER_WORD   of operands; of attention's weights and values
+ *   WEIGHTS_CLOSENESS                   how well attention's exponentials are needed
+ *   NOTE_WORDS                          how many fields of `chunk_notes` it uses
+ *   CHUNK_DEPTH, DEPTH_STEP             the most values in a chunk; what they are padded to
  *
- * A row is cut along its depth into chunks, each with a scale of its own. The left operand is a
+ * A row is cut along its depth into chunks, each with notes of its own. The left operand is a
  * block: for each chunk, BLOCK_ROWS row chunks. The right one is a run of panels of TILE_COLUMNS
- * rows: for each chunk, their scales and then their words, interleaved.
+ * rows: for each chunk, their notes and then their words, interleaved.
  */
 #ifndef AURICLE_FORMAT_H
 #define AURICLE_FORMAT_H
@@ -14,41 +17,48 @@
 
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define BLOCK_ROWS ROUND_UP(48, TILE_ROWS)
-#define CHUNK_WORDS 128
-#define CHUNK_DEPTH (VALUES_PER_WORD * CHUNK_WORDS)
-#define DEPTH_STEP (2 * LANES)
+#define CHUNK_WORDS (CHUNK_DEPTH / VALUES_PER_WORD)
 
 _Static_assert(TILE_ROWS >= 1 && TILE_ROWS <= MOST_UNROLLED && TILE_VECTORS >= 1 &&
                    TILE_VECTORS <= MOST_UNROLLED,
                "a tile's sums stay in registers only if the loops over them are unrolled");
 _Static_assert(CHUNK_DEPTH % DEPTH_STEP == 0, "a chunk is padded to whole steps in place");
+_Static_assert(DEPTH_STEP % (VALUES_PER_WORD * LANES) == 0, "words are moved in whole vectors");
 _Static_assert(DEPTH_STEP % (VALUES_PER_WORD * TILE_STEPS) == 0,
                "the tile's unrolled loop would run past the end of a chunk");
 
-#define FOR_EACH_ROW UNROLLED for (int row = 0; row < TILE_ROWS; row++)
+/* Its reciprocal, times the largest integer, is finite. */
+#define LEAST_PEAK 1e-33f
+
+enum side { LEFT, RIGHT };
+
+/* A sum over a chunk starts at the right operand's `offset`, and is multiplied by both scales. */
+typedef struct {
+    float scale;
+    int32_t offset;
+} chunk_notes;
 
 typedef struct {
     word words[CHUNK_WORDS];
-    float scale;
-    word to_next_cache_line[15];
+    chunk_notes notes;
+    word to_next_cache_line[14];
 } row_chunk;
-
-typedef floats tile[TILE_ROWS][TILE_VECTORS];
 
 #define WORDS_OF(type) ((int64_t)(sizeof(type) / sizeof(word)))
 
 INLINE int64_t words_for(int64_t depth) { return round_up(depth, DEPTH_STEP) / VALUES_PER_WORD; }
 
-/* Packs up to CHUNK_DEPTH values, and zeros to the end of a step. */
-static void encode_chunk(const float *values, int64_t depth, row_chunk *chunk);
+/* Packs whole steps of values, up to CHUNK_DEPTH. */
+INLINE chunk_notes encode_steps(const float *values, int64_t depth, enum side side, word *words);
 
-/* Attention's weights lie from 0 to 1, and their total is known. They are written to the place that
- * `weights_place` gives, then multiplied by `weights_factor` and packed by `encode_weights`. */
-INLINE float *weights_place(float *spare, row_chunk *chunk);
-INLINE float weights_factor(float total);
-INLINE void encode_weights(const float *weights, int64_t depth, float factor, row_chunk *chunk);
+/* In attention's second product each lane is a row of its own, and its values come one to a vector.
+ * This gives the factors for rows with these peaks, and these sums of squares over peak squared. */
+INLINE floats lane_factors(floats peak, floats relative_squares);
+INLINE ints encode_lanes(const floats values[WEIGHTS_PER_WORD], floats factors);
 
-/* TILE_ROWS row chunks times one chunk of a panel, with the panel's scales but not the rows'. */
-INLINE void sum_products(const row_chunk *rows, const word *panel, int64_t words, tile sums);
+/* Adds to a row of sums the products of one word with a row of words. */
+INLINE void add_products(bool of_weights, running_sum sums[TILE_VECTORS], ints a,
+                         const ints b[TILE_VECTORS]);
+INLINE floats total_of(bool of_weights, running_sum sum);
 
 #endif

@@ -1,38 +1,36 @@
-/* float32 operands, as they are. Every scale of a packed chunk is 1. */
+/* float32 operands, as they are. */
 #define VALUES_PER_WORD 1
-#define ROUGH_WEIGHTS false
+#define WEIGHTS_PER_WORD 1
+#define WEIGHTS_CLOSENESS TO_FLOAT32
+#define NOTE_WORDS 0
+#define CHUNK_DEPTH 128
+#define DEPTH_STEP 16
 #include "format.h"
 
-static void encode_chunk(const float *values, int64_t depth, row_chunk *chunk) {
-    memcpy(chunk->words, values, depth * sizeof(float));
-    memset(chunk->words + depth, 0, (words_for(depth) - depth) * sizeof(float));
-    chunk->scale = 1;
+INLINE chunk_notes encode_steps(const float *values, int64_t depth, enum side side, word *words) {
+    (void)side;
+    for (int64_t i = 0; i < depth; i += LANES) store(words + i, load(values + i));
+    return (chunk_notes){.scale = 1};
 }
 
-INLINE float *weights_place(float *spare, row_chunk *chunk) {
-    (void)spare;
-    return (float *)chunk->words;
+INLINE floats lane_factors(floats peak, floats relative_squares) {
+    (void)peak, (void)relative_squares;
+    return splat(1);
 }
 
-INLINE float weights_factor(float total) {
-    (void)total;
-    return 1;
+INLINE ints encode_lanes(const floats values[1], floats factors) {
+    (void)factors;
+    return (ints)values[0];
 }
 
-INLINE void encode_weights(const float *weights, int64_t depth, float factor, row_chunk *chunk) {
-    (void)weights, (void)depth, (void)factor, (void)chunk;
+INLINE void add_products(bool of_weights, running_sum sums[TILE_VECTORS], ints a,
+                         const ints b[TILE_VECTORS]) {
+    (void)of_weights;
+    FOR_EACH_VECTOR sums[vector].singles =
+        multiply_add((floats)a, (floats)b[vector], sums[vector].singles);
 }
 
-INLINE void sum_products(const row_chunk *rows, const word *panel, int64_t words, tile sums) {
-    FOR_EACH_ROW FOR_EACH_VECTOR sums[row][vector] = splat(0);
-    const word *left = rows->words, *right = panel + TILE_COLUMNS;
-    do {
-        UNROLLED for (int step = 0; step < TILE_STEPS; step++, left++, right += TILE_COLUMNS) {
-            FOR_EACH_ROW {
-                const floats value = (floats)splat_word(left[row * WORDS_OF(row_chunk)]);
-                FOR_EACH_VECTOR sums[row][vector] =
-                    multiply_add(value, load(right + vector * LANES), sums[row][vector]);
-            }
-        }
-    } while (left < rows->words + words);
+INLINE floats total_of(bool of_weights, running_sum sum) {
+    (void)of_weights;
+    return sum.singles;
 }

@@ -17,7 +17,7 @@
 /* The unit of a product's operands: one value or several, as the format says. */
 typedef int32_t word __attribute__((may_alias));
 
-#define LEVEL_BIASES 256
+#define LEVEL_BIASES 16
 
 enum norm_kind { NORM_NONE, NORM_LAYER, NORM_RMS };
 
@@ -33,13 +33,20 @@ typedef struct {
     double epsilon;
 } norm_spec;
 
-/* Writes activation(values + bias) + residual. The bias and the residual may be null. */
-typedef void finisher(const float *values, const float *bias, const float *residual, float *output,
-                      int64_t count);
+/* Rows of `width` values. The residual, which may be null like the bias, lies as the output does.
+ */
+typedef struct {
+    const float *values, *bias, *residual;
+    float *output;
+    int64_t rows, width, values_stride, output_stride;
+} unfinished_rows;
+
+/* Writes activation(values + bias) + residual. */
+typedef void finisher(const unfinished_rows *rows);
 
 /* What happens to a result as it is written: activation first, then the residual. */
 typedef struct {
-    finisher *activation;  /* auricle_finish_NAME, from activations.h */
+    finisher *activation;  /* auricle_finish_NAME, from activations.c */
     const float *residual; /* shaped like the output, or null */
     float *output;
 } finish_spec;
@@ -65,10 +72,10 @@ typedef struct {
     int64_t heads, key_heads, head_width;
     double scale;
     /* If `gates` is not null, a score gains gates[query][head] * biases[head][reach + distance],
-     * where distance is the key's position less the query's. A row of biases runs from -reach to
+     * where distance is the query's position less the key's. A row of biases runs from -reach to
      * reach, and is level over the LEVEL_BIASES at each end. */
     const float *gates, *biases;
-    const int32_t *query_positions;
+    const int32_t *query_positions; /* consecutive within a clip */
     int64_t reach;
     int64_t is_causal; /* a query sees no key past its own position */
     word *packed;      /* written by auricle_pack_heads, read by auricle_attention */
@@ -85,12 +92,34 @@ typedef struct {
     finish_spec finish;
 } rows_args;
 
+/* If `filters` is not null, the rows are those filters' responses to an input of one channel. */
+typedef struct {
+    rows_args rows;
+    const float *filters; /* for each tap, a row of the output's width */
+    const int32_t *input_bounds;
+    int64_t taps, stride;
+} time_norm_args;
+
+/* A clip has its own rows and then its landmarks, unless it fills the window. Its output is a whole
+ * window: the own rows, and for each later position its mean, plus its row of the regression times
+ * the landmarks' departures from theirs. */
+typedef struct {
+    workspace work;
+    const float *input, *mean, *regression;
+    const int32_t *bounds;            /* of the input */
+    const int32_t *positions;         /* of each clip's landmarks */
+    const int32_t *regression_starts; /* for each clip, the row that position 0 would have */
+    int64_t input_stride, width, window, landmarks;
+    finisher *unchanged;
+    float *output;
+} prediction_args;
+
 #define EXPORT __attribute__((visibility("default")))
 
 /* `args` is one of the structs above. */
 typedef void kernel(int thread, int threads, void *args);
 EXPORT kernel auricle_product, auricle_pack_heads, auricle_attention, auricle_map_rows,
-    auricle_time_norm;
+    auricle_time_norm, auricle_predict_rows;
 
 typedef struct {
     kernel *run;
@@ -109,6 +138,7 @@ EXPORT void auricle_pack_matrix(const float *matrix, int64_t rows, int64_t depth
 EXPORT int64_t auricle_matrix_words(int64_t rows, int64_t depth);
 EXPORT int64_t auricle_product_scratch_words(const product_args *args);
 EXPORT int64_t auricle_attention_scratch_words(const attention_args *args);
+EXPORT int64_t auricle_prediction_scratch_words(const prediction_args *args);
 EXPORT int64_t auricle_packed_heads_words(const attention_args *args, int64_t keys, int64_t clips);
 
 /* Runs the innermost loop on cached operands, to time the peak. Returns the operations done. */

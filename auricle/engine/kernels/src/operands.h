@@ -11,51 +11,44 @@ INLINE int64_t depth_of_chunk(int64_t depth, int64_t chunk) {
 }
 
 INLINE int64_t panel_words(int64_t depth) {
-    return (words_for(depth) + chunks_in(depth)) * TILE_COLUMNS;
+    return (words_for(depth) + NOTE_WORDS * chunks_in(depth)) * TILE_COLUMNS;
 }
 
 INLINE int64_t matrix_words(int64_t rows, int64_t depth) {
     return parts_of(rows, TILE_COLUMNS) * panel_words(depth);
 }
 
-INLINE int64_t chunk_in_panel(int64_t chunk) { return chunk * (1 + CHUNK_WORDS) * TILE_COLUMNS; }
-
-static void encode_row(const float *values, int64_t depth, row_chunk *row) {
-    for (int64_t chunk = 0; chunk < chunks_in(depth); chunk++)
-        encode_chunk(values + chunk * CHUNK_DEPTH, depth_of_chunk(depth, chunk),
-                     row + chunk * BLOCK_ROWS);
+INLINE int64_t chunk_in_panel(int64_t chunk) {
+    return chunk * (NOTE_WORDS + CHUNK_WORDS) * TILE_COLUMNS;
 }
 
-/* Tiles compute whole: stale rows in a block's last tile could hold slow denormals. */
-static void clear_to_tile_end(int64_t chunks, int64_t rows, row_chunk *block) {
-    for (int64_t chunk = 0; chunk < chunks; chunk++)
-        memset(block + chunk * BLOCK_ROWS + rows, 0,
-               (round_up(rows, TILE_ROWS) - rows) * sizeof(row_chunk));
-}
-
-/* Packs up to TILE_COLUMNS rows, `stride` apart, into one panel. */
-static void pack_panel(const float *matrix, int64_t stride, int64_t rows, int64_t depth,
-                       word *panel) {
-    if (rows < TILE_COLUMNS) memset(panel, 0, panel_words(depth) * sizeof(word));
-    for (int64_t chunk = 0; chunk < chunks_in(depth); chunk++) {
-        const int64_t count = depth_of_chunk(depth, chunk), words = words_for(count);
-        word *scales = panel + chunk_in_panel(chunk), *interleaved = scales + TILE_COLUMNS;
-        for (int64_t row = 0; row < smaller(rows, TILE_COLUMNS); row++) {
-            row_chunk encoded;
-            encode_chunk(matrix + row * stride + chunk * CHUNK_DEPTH, count, &encoded);
-            memcpy(scales + row, &encoded.scale, sizeof(float));
-            for (int64_t i = 0; i < words; i++)
-                interleaved[i * TILE_COLUMNS + row] = encoded.words[i];
-        }
+/* Packs up to CHUNK_DEPTH values, and zeros to the end of a step. */
+INLINE chunk_notes encode_chunk(const float *values, int64_t depth, enum side side, word *words) {
+    float whole_steps[CHUNK_DEPTH];
+    if (depth % DEPTH_STEP) {
+        memset(whole_steps + depth - depth % DEPTH_STEP, 0, DEPTH_STEP * sizeof(float));
+        values = memcpy(whole_steps, values, depth * sizeof(float));
     }
+    return encode_steps(values, round_up(depth, DEPTH_STEP), side, words);
 }
 
-int64_t auricle_matrix_words(int64_t rows, int64_t depth) { return matrix_words(rows, depth); }
-
-void auricle_pack_matrix(const float *matrix, int64_t rows, int64_t depth, word *panels) {
-    for (int64_t row = 0; row < rows; row += TILE_COLUMNS)
-        pack_panel(matrix + row * depth, depth, rows - row, depth,
-                   panels + row / TILE_COLUMNS * panel_words(depth));
+/* Packs up to TILE_COLUMNS rows, `stride` apart and at most one chunk deep. */
+static void pack_panel_chunk(const float *matrix, int64_t stride, int64_t rows, int64_t depth,
+                             word *chunk) {
+    for (int64_t first = 0; first < TILE_COLUMNS; first += LANES) {
+        _Alignas(64) row_chunk encoded[LANES];
+        for (int64_t lane = 0, row = first; lane < LANES; lane++, row++) {
+            row_chunk *to = encoded + lane;
+            if (row < rows)
+                to->notes = encode_chunk(matrix + row * stride, depth, RIGHT, to->words);
+            else memset(to, 0, sizeof *to);
+            for (int note = 0; note < NOTE_WORDS; note++)
+                chunk[note * TILE_COLUMNS + row] = ((const word *)&to->notes)[note];
+        }
+        for (int64_t i = 0; i < words_for(depth); i += LANES)
+            transpose_square(encoded->words + i, WORDS_OF(row_chunk),
+                             chunk + (NOTE_WORDS + i) * TILE_COLUMNS + first, TILE_COLUMNS);
+    }
 }
 
 #endif

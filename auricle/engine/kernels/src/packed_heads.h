@@ -1,21 +1,48 @@
-/* Attention's first phase: each clip's keys and values, head by head, as right operands.
+/* Attention's first phase: each clip's keys and values, head by head, as left operands.
  *
- * Both lose their mean over the clip first. Softmax ignores a shift of all keys, and the values'
- * mean is added back at the end; what is left is smaller, so int16 holds it more finely.
+ * Both lose a rough mean first. Softmax ignores a shift of all keys, and the values' is added back
+ * at the end; what is left is smaller, so integers hold it more finely.
  */
 #ifndef AURICLE_PACKED_HEADS_H
 #define AURICLE_PACKED_HEADS_H
 
+#include "elementwise.h"
 #include "operands.h"
 
 #define MAX_HEAD_WIDTH 256
-_Static_assert(MAX_HEAD_WIDTH % LANES == 0, "a head is read in whole vectors");
+/* A key's chunks are as deep as most heads are wide. */
+#define KEY_DEPTH 64
 /* Keys are taken in spans, each one chunk deep in the product with the values. */
-#define SPAN_KEYS CHUNK_DEPTH
+#define SPAN_KEYS 192
+#define SPAN_STEP (WEIGHTS_PER_WORD * TILE_STEPS)
+#define ROWS_IN_MEAN 64
+_Static_assert(MAX_HEAD_WIDTH % KEY_DEPTH == 0 && KEY_DEPTH % DEPTH_STEP == 0 &&
+                   KEY_DEPTH <= CHUNK_DEPTH,
+               "a head is cut into whole chunks");
+_Static_assert(SPAN_KEYS % SPAN_STEP == 0, "a span's weights are padded to whole steps in place");
 
-/* A packed head is the values' mean, then for each span its keys and its transposed values. */
+/* One chunk of TILE_ROWS keys. */
+typedef struct {
+    word words[TILE_ROWS][KEY_DEPTH / VALUES_PER_WORD];
+    float scales[ROUND_UP(TILE_ROWS, 16)];
+} key_tile;
+
+/* TILE_ROWS channels of a span's values: their scales, then their words, interleaved. */
+INLINE int64_t weight_words(int64_t keys) { return round_up(keys, SPAN_STEP) / WEIGHTS_PER_WORD; }
+INLINE int64_t value_tile_words(int64_t keys) { return (1 + weight_words(keys)) * TILE_ROWS; }
+
+/* A packed head is the values' mean, then for each span its keys and its values. */
+INLINE int64_t key_chunks(const attention_args *args) {
+    return parts_of(args->head_width, KEY_DEPTH);
+}
+
+INLINE int64_t key_words(const attention_args *args, int64_t keys) {
+    return parts_of(keys, TILE_ROWS) * key_chunks(args) * WORDS_OF(key_tile);
+}
+
 INLINE int64_t span_words(const attention_args *args, int64_t keys) {
-    return matrix_words(keys, args->head_width) + matrix_words(args->head_width, keys);
+    const int64_t values = parts_of(args->head_width, TILE_ROWS) * value_tile_words(keys);
+    return key_words(args, keys) + round_up(values, 16);
 }
 
 INLINE int64_t span_offset(const attention_args *args, int64_t span) {
@@ -38,61 +65,105 @@ static word *packed_head(const attention_args *args, int64_t clip, int64_t head)
     return packed + head * head_words(args, clip_length(args->key_bounds, clip));
 }
 
-static void mean_of_rows(const float *rows, int64_t stride, int64_t count, int64_t width,
-                         float *mean) {
+static void rough_mean(const float *rows, int64_t stride, int64_t count, int64_t width,
+                       float *mean) {
+    const int64_t step = parts_of(count, ROWS_IN_MEAN);
     memset(mean, 0, MAX_HEAD_WIDTH * sizeof(float));
-    for (int64_t row = 0; row < count; row++) {
-        prefetch(rows + smaller(row + ROWS_AHEAD, count - 1) * stride, width);
+    for (int64_t row = 0; row < count; row += step)
         for (int64_t i = 0; i < width; i += LANES)
             store(mean + i, load(mean + i) + load_upto(rows + row * stride + i, width - i));
-    }
-    for (int64_t i = 0; i < width; i++) mean[i] /= count;
+    for (int64_t i = 0; i < width; i += LANES)
+        store(mean + i, load(mean + i) / (float)parts_of(count, step));
 }
 
-static void centre_rows(const float *rows, int64_t stride, int64_t count, int64_t width,
-                        const float *mean, float *centred) {
+/* A row of `centred` holds whole chunks, with zeros past the head. */
+INLINE int64_t centred_stride(const attention_args *args) { return key_chunks(args) * KEY_DEPTH; }
+
+static void centre_rows(const attention_args *args, const float *rows, int64_t stride,
+                        int64_t count, const float *mean, float *centred) {
+    const int64_t width = args->head_width, padded = centred_stride(args);
     for (int64_t row = 0; row < count; row++) {
         prefetch(rows + smaller(row + ROWS_AHEAD, count - 1) * stride, width);
-        for (int64_t i = 0; i < width; i += LANES)
-            store_upto(centred + row * width + i,
-                       load_upto(rows + row * stride + i, width - i) - load(mean + i), width - i);
+        for (int64_t i = 0; i < padded; i += LANES)
+            store(centred + row * padded + i,
+                  load_upto(rows + row * stride + i, width - i) - load(mean + i));
     }
 }
 
-static void transpose(const float *matrix, int64_t rows, int64_t width, float *transposed) {
-    /* A cache line of each result row at a time: whole columns would evict each other. */
-    for (int64_t first = 0; first < rows; first += 16)
-        for (int64_t i = 0; i < width; i++)
-            for (int64_t row = first; row < smaller(first + 16, rows); row++)
-                transposed[i * rows + row] = matrix[row * width + i];
+/* The last key is repeated to the end of its tile, which leaves the top score as it is. */
+static void pack_keys(const attention_args *args, const float *centred, int64_t count,
+                      key_tile *tiles) {
+    const int64_t chunks = key_chunks(args);
+    for (int64_t key = 0; key < round_up(count, TILE_ROWS); key++)
+        for (int64_t chunk = 0; chunk < chunks; chunk++) {
+            const float *from = centred + (smaller(key, count - 1) * chunks + chunk) * KEY_DEPTH;
+            key_tile *to = tiles + key / TILE_ROWS * chunks + chunk;
+            to->scales[key % TILE_ROWS] =
+                encode_steps(from, KEY_DEPTH, LEFT, to->words[key % TILE_ROWS]).scale;
+        }
+}
+
+/* Deals out one word of each channel to the channels' tiles. */
+INLINE void deal_words(const word *words, int64_t width, word *to, int64_t tile_words) {
+    for (int64_t channel = 0; channel < width; channel += TILE_ROWS, to += tile_words)
+        memcpy(to, words + channel, TILE_ROWS * sizeof(word));
+}
+
+static void pack_values(const attention_args *args, float *centred, int64_t count, word *tiles) {
+    const int64_t width = args->head_width, stride = centred_stride(args);
+    const int64_t words = weight_words(count), tile_words = value_tile_words(count);
+    memset(centred + count * stride, 0,
+           (words * WEIGHTS_PER_WORD - count) * stride * sizeof(float));
+    floats factors[MAX_HEAD_WIDTH / LANES];
+    word encoded[MAX_HEAD_WIDTH + TILE_ROWS] = {0};
+
+    for (int64_t first = 0; first < width; first += GROUP_FLOATS) {
+        floats peaks[GROUP], to_unit[GROUP], squares[GROUP];
+        FOR_GROUP peaks[g] = splat(LEAST_PEAK), squares[g] = splat(0);
+        for (const float *row = centred + first; row < centred + count * stride; row += stride)
+            FOR_GROUP peaks[g] = maximum(peaks[g], absolute(load(row + g * LANES)));
+        FOR_GROUP to_unit[g] = 1 / peaks[g];
+        for (const float *row = centred + first; row < centred + count * stride; row += stride)
+            FOR_GROUP {
+                const floats relative = load(row + g * LANES) * to_unit[g];
+                squares[g] = multiply_add(relative, relative, squares[g]);
+            }
+        FOR_GROUP factors[first / LANES + g] = lane_factors(peaks[g], squares[g]);
+        FOR_GROUP store(encoded + first + g * LANES, 1 / factors[first / LANES + g]);
+    }
+    deal_words(encoded, width, tiles, tile_words);
+
+    for (int64_t i = 0; i < words; i++, centred += WEIGHTS_PER_WORD * stride) {
+        for (int64_t channel = 0; channel < width; channel += LANES) {
+            floats values[WEIGHTS_PER_WORD];
+            UNROLLED for (int key = 0; key < WEIGHTS_PER_WORD; key++) values[key] =
+                load(centred + key * stride + channel);
+            store(encoded + channel, (floats)encode_lanes(values, factors[channel / LANES]));
+        }
+        deal_words(encoded, width, tiles + (1 + i) * TILE_ROWS, tile_words);
+    }
 }
 
 INLINE int64_t packing_scratch_words(const attention_args *args) {
-    return 2 * SPAN_KEYS * args->head_width;
+    return SPAN_KEYS * centred_stride(args);
 }
 
 static void pack_head(const attention_args *args, int64_t clip, int64_t head, bool values,
-                      float *scratch) {
-    const int64_t width = args->head_width;
+                      float *centred) {
     const int64_t keys = clip_length(args->key_bounds, clip);
     const int64_t stride = values ? args->value_stride : args->key_stride;
     const float *rows = (values ? args->values : args->keys) +
-                        clip_start(args->key_bounds, clip) * stride + head * width;
+                        clip_start(args->key_bounds, clip) * stride + head * args->head_width;
     word *packed = packed_head(args, clip, head);
     float key_mean[MAX_HEAD_WIDTH], *mean = values ? (float *)packed : key_mean;
-    float *centred = scratch, *transposed = scratch + SPAN_KEYS * width;
 
-    mean_of_rows(rows, stride, keys, width, mean);
+    rough_mean(rows, stride, keys, args->head_width, mean);
     for (int64_t first = 0; first < keys; first += SPAN_KEYS) {
         const int64_t count = smaller(keys - first, SPAN_KEYS);
-        word *to = packed + span_offset(args, first / SPAN_KEYS);
-        centre_rows(rows + first * stride, stride, count, width, mean, centred);
-        if (values) {
-            transpose(centred, count, width, transposed);
-            auricle_pack_matrix(transposed, width, count, to + matrix_words(count, width));
-        } else {
-            auricle_pack_matrix(centred, count, width, to);
-        }
+        word *span = packed + span_offset(args, first / SPAN_KEYS);
+        centre_rows(args, rows + first * stride, stride, count, mean, centred);
+        if (values) pack_values(args, centred, count, span + key_words(args, count));
+        else pack_keys(args, centred, count, (key_tile *)span);
     }
 }
 

@@ -5,6 +5,7 @@
 #include "vector.h"
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t parts_of(int64_t total, int64_t part) { return (total + part - 1) / part; }
 #define ROUND_UP(total, part) (((total) + (part) - 1) / (part) * (part))
 INLINE int64_t round_up(int64_t total, int64_t part) { return ROUND_UP(total, part); }
@@ -13,6 +14,21 @@ INLINE int64_t round_up(int64_t total, int64_t part) { return ROUND_UP(total, pa
 INLINE bool claim_task(workspace *work, int64_t tasks, int64_t *task) {
     *task = atomic_fetch_add_explicit(&work->next_task, 1, memory_order_relaxed);
     return *task < tasks;
+}
+
+typedef struct {
+    int64_t task, next;
+    bool holds_next;
+} claims;
+
+/* Also claims the next task, so that its memory can be asked for, while others still have enough.
+ */
+INLINE bool claim_and_look_ahead(workspace *work, int64_t tasks, int threads, claims *claims) {
+    if (claims->holds_next) claims->task = claims->next;
+    else if (!claim_task(work, tasks, &claims->task)) return false;
+    claims->holds_next =
+        work->next_task + threads < tasks && claim_task(work, tasks, &claims->next);
+    return true;
 }
 
 INLINE float *scratch_of(const workspace *work, int thread) {

@@ -1,56 +1,67 @@
-/* The innermost loop: TILE_ROWS row chunks times one chunk of a panel, summed in registers. */
+/* The innermost loop: up to TILE_ROWS rows times one chunk of a panel, summed in registers. */
 #ifndef AURICLE_TILE_H
 #define AURICLE_TILE_H
 
 #include "operands.h"
 
-/* Sets the tile at `result` to the product, or adds the product to it. */
-INLINE void multiply_tile(bool add, const row_chunk *rows, const word *panel, int64_t words,
-                          float *result, int64_t stride) {
-    tile sums;
-    sum_products(rows, panel, words, sums);
-    FOR_EACH_ROW FOR_EACH_VECTOR {
-        float *to = result + row * stride + vector * LANES;
-        const floats sum = sums[row][vector], scale = splat(rows[row].scale);
-        store(to, add ? multiply_add(sum, scale, load(to)) : sum * scale);
+typedef floats tile[TILE_ROWS][TILE_VECTORS];
+
+/* All but `words` must be constants, so that the loop needs no registers for them. */
+typedef struct {
+    const word *words;
+    int rows, row_step, word_step;
+    bool is_for_weights; /* attention's second product, whose right operand has no notes */
+} left_operand;
+
+/* clang unrolls a loop before it inlines it, and so needs a bound that it knows by then. */
+#define FOR_EACH_ROW_OF(left)                                                                      \
+    UNROLLED for (int row = 0; row < TILE_ROWS; row++) if (row < (left).rows)
+
+/* Two runs of memory, asked for a little at each step so that they arrive while the loop
+ * multiplies. Asked for all at once, they would stall it as if they had been read. */
+typedef struct {
+    const word *next[2];
+    int64_t step[2];
+} wanted_memory;
+
+INLINE void ask_for_more(wanted_memory *wanted) {
+    UNROLLED for (int run = 0; run < 2; run++) {
+        prefetch(wanted->next[run], 1);
+        wanted->next[run] += wanted->step[run];
     }
 }
 
-typedef void tile_function(const row_chunk *rows, const word *panel, int64_t words, float *result,
-                           int64_t stride);
-
-/* Two separate functions, so that each has the registers to itself. */
-#define DEFINE_TILE(name, add)                                                                     \
-    __attribute__((noinline)) static void name(const row_chunk *rows, const word *panel,           \
-                                               int64_t words, float *result, int64_t stride) {     \
-        multiply_tile(add, rows, panel, words, result, stride);                                    \
-    }
-DEFINE_TILE(set_tile, false)
-DEFINE_TILE(add_tile, true)
-
-/* result[row][column] = block[row] . panels[column], rounded up to whole tiles both ways. */
-INLINE void multiply_block(const row_chunk *block, int64_t rows, const word *panels,
-                           int64_t columns, int64_t depth, float *result, int64_t stride) {
-    const int64_t chunks = chunks_in(depth), panel_size = panel_words(depth);
-    for (int64_t column = 0; column < columns; column += TILE_COLUMNS, panels += panel_size)
-        for (int64_t chunk = 0; chunk < chunks; chunk++) {
-            /* The panel's chunk stays in the L1 cache while the block's rows pass by. */
-            tile_function *multiply = chunk > 0 ? add_tile : set_tile;
-            const int64_t words = words_for(depth_of_chunk(depth, chunk));
-            for (int64_t first = 0; first < rows; first += TILE_ROWS) {
-                multiply(block + chunk * BLOCK_ROWS + first, panels + chunk_in_panel(chunk), words,
-                         result + first * stride + column, stride);
-            }
+/* Without either operand's scales. */
+INLINE void sum_products(left_operand left, const word *chunk, int64_t words, wanted_memory *wanted,
+                         tile totals) {
+    const int notes = left.is_for_weights ? 0 : NOTE_WORDS;
+    running_sum sums[TILE_ROWS][TILE_VECTORS];
+    FOR_EACH_ROW_OF(left)
+    FOR_EACH_VECTOR sums[row][vector] = (running_sum){
+        .lanes = (ints)(notes > 1 ? load(chunk + TILE_COLUMNS + vector * LANES) : splat(0))};
+    const word *right = chunk + notes * TILE_COLUMNS, *const end = right + words * TILE_COLUMNS;
+    do {
+        if (wanted) ask_for_more(wanted);
+        UNROLLED for (int step = 0; step < TILE_STEPS; step++) {
+            ints columns[TILE_VECTORS];
+            FOR_EACH_VECTOR columns[vector] = (ints)load(right + vector * LANES);
+            FOR_EACH_ROW_OF(left)
+            add_products(left.is_for_weights, sums[row],
+                         splat_word(left.words[row * left.row_step]), columns);
+            left.words += left.word_step, right += TILE_COLUMNS;
         }
+    } while (right < end);
+    FOR_EACH_ROW_OF(left)
+    FOR_EACH_VECTOR totals[row][vector] = total_of(left.is_for_weights, sums[row][vector]);
 }
 
-int64_t auricle_spin_tile(int64_t repeats) {
-    _Alignas(64) row_chunk rows[TILE_ROWS] = {0};
-    _Alignas(64) word panel[(1 + CHUNK_WORDS) * TILE_COLUMNS] = {0};
-    _Alignas(64) float result[TILE_ROWS * TILE_COLUMNS] = {0};
-    tile_function *volatile multiply = add_tile; /* so no call is optimised away */
-    for (int64_t i = 0; i < repeats; i++) multiply(rows, panel, CHUNK_WORDS, result, TILE_COLUMNS);
-    return repeats * 2 * TILE_ROWS * TILE_COLUMNS * CHUNK_DEPTH;
+/* The sum of a row and a vector of columns, with the scales of both, and added to `before` or not.
+ */
+INLINE floats scaled(floats sum, float row_scale, const word *chunk, int vector, bool add,
+                     const void *before) {
+    if (!NOTE_WORDS) return add ? sum + load(before) : sum;
+    sum *= load(chunk + vector * LANES);
+    return add ? multiply_add(sum, splat(row_scale), load(before)) : sum * row_scale;
 }
 
 #endif

@@ -1,8 +1,7 @@
 /* Vector types, written with the compiler's portable vector extension.
  *
- * An instruction set's file defines LANES, includes this, supplies the operations declared below
- * and those that its formats ask for, and then includes algorithms.h. FORMAT, TILE_ROWS,
- * TILE_VECTORS and TILE_STEPS come from instruction_sets.py.
+ * An instruction set's header defines LANES, includes this, and supplies the operations declared
+ * below and those that its formats ask for.
  */
 #ifndef AURICLE_VECTOR_H
 #define AURICLE_VECTOR_H
@@ -14,6 +13,8 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline, unused))
+/* For a loop that needs the registers to itself. */
+#define NOT_INLINE static __attribute__((noinline))
 #define MOST_UNROLLED 32
 #define UNROLLED _Pragma("GCC unroll 32")
 
@@ -27,6 +28,20 @@ INLINE floats multiply_add(floats a, floats b, floats c);
 /* A NaN in `b` must come through these two. */
 INLINE floats maximum(floats a, floats b);
 INLINE floats minimum(floats a, floats b);
+INLINE floats square_root(floats x);
+/* x - floor(x), and x * 2^floor(power) for a result that is a normal number. */
+INLINE floats fraction_of(floats x);
+INLINE floats times_two_to(floats x, floats power);
+
+/* A vector of running sums, in whichever fields the arithmetic needs. The compiler drops the rest,
+ * but would spill floats that were kept as `ints`. */
+typedef struct {
+    floats singles;
+    ints lanes, other;
+} running_sum;
+
+/* Adding 1.5 * 2^23 rounds a value, and leaves that integer in the low bits. */
+#define ROUNDER 12582912.0f
 
 /* Subtracting zero changes no value, not even -0, so it compiles to a bare broadcast. */
 INLINE floats splat(float value) { return value - (floats){0}; }
@@ -60,23 +75,57 @@ INLINE void store_upto(float *to, floats value, int64_t left) {
 
 /* Asks for a short run of floats. The CPU foresees long runs, but not one in each of many rows. */
 #define ROWS_AHEAD 8
-INLINE void prefetch(const float *from, int64_t count) {
-    for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(from + i, 0, 2);
+INLINE void prefetch(const void *from, int64_t count) {
+    for (int64_t i = 0; i < count; i += 16) __builtin_prefetch((const float *)from + i, 0, 2);
+}
+
+INLINE floats with_exponent_added(floats x, ints whole) {
+    return (floats)((bits)x + ((bits)whole << 23));
 }
 
 INLINE floats absolute(floats x) { return (floats)((bits)x & 0x7fffffffu); }
 
-/* x with lanes i and i ^ distance exchanged: one shuffle once the loop is unrolled. */
-INLINE floats exchange_lanes(floats x, int distance) {
+INLINE floats either(ints mask, floats if_set, floats if_clear) {
+    return (floats)(((ints)if_set & mask) | ((ints)if_clear & ~mask));
+}
+
+INLINE ints lane_numbers(void) {
+    ints numbers;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+/* Lanes of a and b, numbered end to end: a shuffle or two, once `order` is known to be constant. */
+INLINE floats pick_lanes(floats a, floats b, ints order) {
 #ifdef __clang__
-    floats exchanged;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) exchanged[lane] = x[lane ^ distance];
-    return exchanged;
+    floats picked;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) picked[lane] =
+        order[lane] < LANES ? a[order[lane] % LANES] : b[order[lane] % LANES];
+    return picked;
 #else
-    ints order;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) order[lane] = lane ^ distance;
-    return __builtin_shuffle(x, order);
+    return __builtin_shuffle(a, b, order);
 #endif
+}
+
+INLINE floats exchange_lanes(floats x, int distance) {
+    return pick_lanes(x, x, lane_numbers() ^ distance);
+}
+
+/* Of LANES rows of LANES 32-bit values. The strides count values. */
+INLINE void transpose_square(const void *from, int64_t from_stride, void *to, int64_t to_stride) {
+    floats x[LANES];
+    UNROLLED for (int row = 0; row < LANES; row++) x[row] =
+        load((const word *)from + row * from_stride);
+    UNROLLED for (int step = 1; step < LANES; step *= 2) {
+        const ints lanes = lane_numbers(), is_upper = (lanes & step) != 0;
+        UNROLLED for (int row = 0; row < LANES; row++) {
+            if (row & step) continue;
+            const floats a = x[row], b = x[row + step];
+            x[row] = pick_lanes(a, b, (lanes & ~step) + (is_upper & LANES));
+            x[row + step] = pick_lanes(a, b, (lanes | step) + (is_upper & LANES));
+        }
+    }
+    UNROLLED for (int row = 0; row < LANES; row++) store((word *)to + row * to_stride, x[row]);
 }
 
 INLINE float sum_of_lanes(floats x) {

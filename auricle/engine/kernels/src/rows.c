@@ -1,6 +1,5 @@
 /* Work on rows that no product absorbs: picking rows, a norm, an activation, a sum. */
-#ifndef AURICLE_ROWS_H
-#define AURICLE_ROWS_H
+#include "variant.h"
 
 #include "elementwise.h"
 #include "tasks.h"
@@ -24,5 +23,3 @@ void auricle_map_rows(int thread, int threads, void *rows) {
         }
     }
 }
-
-#endif

@@ -1,37 +1,35 @@
 /* The activations, by their names in the op table. Any other takes the stock lowering. */
-#ifndef AURICLE_ACTIVATIONS_H
-#define AURICLE_ACTIVATIONS_H
+#include "variant.h"
 
 #include "elementwise.h"
 
-INLINE void read_group(const float *values, const float *bias, int64_t first, int64_t left,
-                       floats x[GROUP]) {
-    FOR_GROUP x[g] = load_upto(values + first + g * LANES, left - g * LANES);
-    if (bias) FOR_GROUP x[g] += load_upto(bias + first + g * LANES, left - g * LANES);
+INLINE void read_group(const unfinished_rows *r, int64_t first, int64_t left, floats x[GROUP]) {
+    FOR_GROUP x[g] = load_upto(r->values + first + g * LANES, left - g * LANES);
+    if (r->bias) FOR_GROUP x[g] += load_upto(r->bias + first + g * LANES, left - g * LANES);
 }
 
-INLINE void write_group(floats x[GROUP], const float *residual, float *output, int64_t first,
-                        int64_t left) {
-    if (residual) FOR_GROUP x[g] += load_upto(residual + first + g * LANES, left - g * LANES);
-    FOR_GROUP store_upto(output + first + g * LANES, x[g], left - g * LANES);
+INLINE void write_group(const unfinished_rows *r, int64_t first, int64_t left, floats x[GROUP]) {
+    if (r->residual) FOR_GROUP x[g] += load_upto(r->residual + first + g * LANES, left - g * LANES);
+    FOR_GROUP store_upto(r->output + first + g * LANES, x[g], left - g * LANES);
+}
+
+INLINE void to_next_row(unfinished_rows *r) {
+    r->rows--, r->values += r->values_stride, r->output += r->output_stride;
+    if (r->residual) r->residual += r->output_stride;
 }
 
 /* Begins a function that changes `floats x[GROUP]` in place, and exports a finisher around it. */
 #define ACTIVATION(name)                                                                           \
     INLINE void name(floats x[GROUP]);                                                             \
-    EXPORT void auricle_finish_##name(const float *values, const float *bias,                      \
-                                      const float *residual, float *output, int64_t count) {       \
+    EXPORT void auricle_finish_##name(const unfinished_rows *rows) {                               \
         floats x[GROUP];                                                                           \
-        int64_t i = 0;                                                                             \
-        for (; i + GROUP_FLOATS <= count; i += GROUP_FLOATS) {                                     \
-            read_group(values, bias, i, GROUP_FLOATS, x);                                          \
-            name(x);                                                                               \
-            write_group(x, residual, output, i, GROUP_FLOATS);                                     \
+        for (unfinished_rows r = *rows; r.rows > 0; to_next_row(&r)) {                             \
+            int64_t i = 0;                                                                         \
+            for (; i + GROUP_FLOATS <= r.width; i += GROUP_FLOATS)                                 \
+                read_group(&r, i, GROUP_FLOATS, x), name(x), write_group(&r, i, GROUP_FLOATS, x);  \
+            if (i < r.width)                                                                       \
+                read_group(&r, i, r.width - i, x), name(x), write_group(&r, i, r.width - i, x);    \
         }                                                                                          \
-        if (i == count) return;                                                                    \
-        read_group(values, bias, i, count - i, x);                                                 \
-        name(x);                                                                                   \
-        write_group(x, residual, output, i, count - i);                                            \
     }                                                                                              \
     INLINE void name(floats x[GROUP])
 
@@ -49,7 +47,7 @@ ACTIVATION(gelu) {
     floats distance[GROUP], tail[GROUP];
     FOR_GROUP distance[g] = minimum(splat(6), absolute(x[g]));
     polynomial(distance, log2_tail, COUNT(log2_tail), tail);
-    raise_two(tail, false);
+    raise_two(tail, TO_FLOAT32);
     FOR_GROUP x[g] = multiply_add(-distance[g], tail[g], maximum(splat(0), x[g]));
 }
 
@@ -61,15 +59,13 @@ ACTIVATION(gelu_tanh) {
         floats exponent = inner * (float)(-2 * 0.797884560802865 * LOG2_E);
         power[g] = maximum(splat(-120), minimum(splat(120), exponent));
     }
-    raise_two(power, false);
+    raise_two(power, TO_FLOAT32);
     FOR_GROUP x[g] /= 1 + power[g];
 }
 
 ACTIVATION(silu) {
     floats power[GROUP];
     FOR_GROUP power[g] = maximum(splat(-125), minimum(splat(125), x[g] * (float)-LOG2_E));
-    raise_two(power, false);
+    raise_two(power, TO_FLOAT32);
     FOR_GROUP x[g] /= 1 + power[g];
 }
-
-#endif

@@ -4,15 +4,13 @@
  * a thread that has no core, unless it holds a task. A waiting thread offers its core to others,
  * and soon sleeps. OpenMP's would spin instead, and its settings are shared with PyTorch.
  */
-#ifndef AURICLE_TEAM_H
-#define AURICLE_TEAM_H
-
 #include <pthread.h>
 #include <sched.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <time.h>
 
-#include "vector.h"
+#include "kernels.h"
 
 /* Longer than a task, and than the gap between two short clips: waking a thread is slow. */
 #define AWAKE_NANOSECONDS 5000000
@@ -120,5 +118,3 @@ void auricle_end_team(team *team) {
         pthread_join(team->handles[helper], NULL);
     free(team);
 }
-
-#endif

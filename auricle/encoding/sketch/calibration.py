@@ -1,0 +1,158 @@
+"""Fits a model's sketch to part of the bundled sample, and checks it on the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...aliases import Floats
+from ...audio.sample import read_sample
+from ...engine import Tensor
+from ...engine.internal import Clip, ClipRunner, Execution, Forward, Landmarks, attention_operands
+from ...models.base import Selection
+from ...weights_tools.model_file import ModelFile
+from .fitting import BlockMoments, choose_landmarks, regression
+from .forward import Sketch, Sketched, following_rows
+
+# Lengths are shares of the window: of 30 s, the mean is from clips of 0.3 to 2 s.
+_SHORT_LENGTHS = (0.3 / 30, 2 / 30)
+# In decibels, spread evenly. Half are so low that the log-mel's floor stops following.
+_GAINS = tuple(2 - 62 * (step * 0.618 % 1) for step in range(24))
+_SET_STARTS = tuple(step / 20 for step in range(2, 12))
+_CHECKS = ((1 / 30, 0), (4 / 30, -30), (8 / 30, 0), (14 / 30, -30))
+_LANDMARK_SHARES = tuple(count / 1500 for count in (128, 192, 256, 320, 384, 512))
+# With more rows than this, a clip gains nothing.
+_MOST_ROWS = 0.82
+BUDGET = 6e-3
+# The fewest landmarks are taken whose error is under this, divided by the blocks: real speech fares
+# worse than the check's, and in a few frames a deeper model magnifies an error more.
+_ENOUGH = 2 * BUDGET
+
+STEPS = len(_GAINS) + len(_SET_STARTS) + len(_CHECKS) + len(_LANDMARK_SHARES)
+Arrays = dict[str, NDArray[Any]]
+
+
+def calibrate(file: ModelFile, threads: int | None, step_done: Callable[[], object]) -> Arrays:
+    """A sketch's arrays with its `error`, or that alone if it is over the budget."""
+    front_end, window = file.front_end, file.front_end.context
+    # Always this arithmetic, so that the sketch does not depend on who asked first.
+    execution = Execution("cpu", "fast", threads)
+    runner = ClipRunner(file.model, file.tensors, execution, front_end.window_rows(window))
+    with closing(runner):
+        trial = _Trial(file, runner, step_done)
+        sample = read_sample()
+        fitted, unseen = np.split(sample, [len(sample) * 3 // 5])
+        for arrays in trial.candidates(fitted):
+            error = trial.error(sketch_of(file, arrays.__getitem__), unseen)
+            if error <= min(_ENOUGH / file.model.config.layers, BUDGET):
+                break
+    return (arrays if error <= BUDGET else {}) | {"error": np.array(error)}
+
+
+def sketch_of(file: ModelFile, read: Callable[[str], Any]) -> Sketch:
+    landmarks = Landmarks(file.front_end.context, tuple(read("starts").tolist()), read("positions"))
+    return Sketch(landmarks, read, file.model.config.dim)
+
+
+@dataclass(frozen=True)
+class _Operands:
+    """Each block's queries, keys and values."""
+
+    selection: Selection
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        return attention_operands(self.selection(x))
+
+
+class _Trial:
+    def __init__(
+        self, file: ModelFile, runner: ClipRunner, step_done: Callable[[], object]
+    ) -> None:
+        self._model, self._front_end, self._window = (
+            file.model,
+            file.front_end,
+            file.front_end.context,
+        )
+        self._runner, self._step_done = runner, step_done
+        names = map(file.model.state_name, range(file.model.config.layers + 1))
+        self._states = Selection(file.model, tuple(names))
+        self._expected: dict[tuple[float, int], Floats] = {}
+
+    def candidates(self, speech: Floats) -> Iterator[Arrays]:
+        """With more and more landmarks."""
+        config, window, random = self._model.config, self._window, np.random.default_rng(0)
+        blocks = [BlockMoments(config.heads) for _ in range(config.layers)]
+
+        def hear(share: float, gain: float, moves_mean: bool) -> None:
+            samples = self._cut(np.roll(speech, random.integers(len(speech))), share, gain)
+            samples += random.normal(0, 1e-3 * samples.std(), len(samples)).astype(np.float32)
+            operands = self._run(_Operands(self._states), Clip(self._front_end(samples, None)))
+            heard = self._front_end.frames_with_audio(len(samples))
+            for block, (q, k, v) in zip(
+                blocks, operands.reshape(-1, 3, window, config.dim), strict=True
+            ):
+                block.add(q[:heard], k, v, moves_mean)
+            self._step_done()
+
+        for gain in _GAINS:
+            hear(random.uniform(*_SHORT_LENGTHS), gain, moves_mean=True)
+        counts = [max(round(share * window), 1) for share in _LANDMARK_SHARES]
+        starts, sets = [round(share * window) for share in _SET_STARTS], []
+        for start, gain in zip(starts, cycle(_GAINS)):
+            # Each set also learns from a clip as long as its own, which the earlier ones could not.
+            hear((start - following_rows(window)) / window, gain, moves_mean=False)
+            covariances = [block.covariance(start) for block in blocks]
+            importance = np.stack([block.importance(start) for block in blocks])
+            ranked = choose_landmarks(covariances, importance, counts[-1])
+            sets.append((ranked, [covariance[ranked] for covariance in covariances]))
+        self._runner.drop_plans()
+
+        arrays: Arrays = {}
+        for number, block in enumerate(blocks):
+            arrays[f"mean_k {number}"], arrays[f"mean_v {number}"] = np.split(block.mean, 2, axis=1)
+        for count in counts:
+            # The window's last position, which ranks first, has to be the clip's last row.
+            order = np.arange(count)[::-1]
+            starts = [start for start in starts if start + count <= _MOST_ROWS * window]
+            arrays["starts"], sets = np.array(starts), sets[: len(starts)]
+            arrays["positions"] = np.array([ranked[order] for ranked, _ in sets]) + np.c_[starts]
+            for number in range(config.layers):
+                arrays[f"regression {number}"] = np.concatenate(
+                    [regression(rows[number][order], ranked[order]) for ranked, rows in sets]
+                )
+            yield dict(arrays)
+            self._step_done()
+
+    def error(self, sketch: Sketch, speech: Floats) -> float:
+        """Against the full padding: the median over the clips of the worst layer's."""
+        errors, front_end = [], self._front_end
+        for check in _CHECKS:
+            samples = self._cut(speech, *check)
+            heard = front_end.frames_with_audio(len(samples))
+            keep = range(front_end.window_rows(heard))
+            if check not in self._expected:
+                self._expected[check] = self._run(
+                    self._states, Clip(front_end(samples, None), keep)
+                )
+                self._step_done()
+            values = front_end(samples, sketch.padding_frames(heard) / front_end.frame_rate)
+            wrong = (
+                self._run(Sketched(self._states, sketch), Clip(values, keep))
+                - self._expected[check]
+            )
+            squares = [np.square(x).sum((1, 2)) for x in (wrong, self._expected[check])]
+            errors.append(np.sqrt(squares[0] / squares[1]).max())
+        return float(np.median(errors))
+
+    def _cut(self, speech: Floats, share: float, decibels: float) -> Floats:
+        length = max(round(share * self._window), 1) * self._front_end.hop
+        return np.resize(speech, length) * np.float32(10 ** (decibels / 20))
+
+    def _run(self, forward: Forward, clip: Clip) -> Floats:
+        return self._runner.submit(forward, [clip]).result()[0]

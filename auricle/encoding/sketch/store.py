@@ -1,0 +1,64 @@
+"""Calibrates each model once, and keeps the outcome in the cache, a refusal too."""
+
+from __future__ import annotations
+
+import sys
+import zipfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from ...errors import ModelError
+from ...files import partial_file, replacing
+from ...weights_tools.cache import sketch_path
+from ...weights_tools.model_file import ModelFile
+from .calibration import BUDGET, STEPS, Arrays, calibrate, sketch_of
+from .forward import Sketch
+
+# Raise it when calibration changes.
+_REVISION = 1
+
+
+def open_sketch(name: str, file: ModelFile, threads: int | None) -> Sketch:
+    path = sketch_path(file.checksum or file.digest())
+    arrays = _stored(path) or _calibrated(path, file, threads)
+    if "positions" not in arrays:
+        raise ModelError(
+            f"{name}: padding='sketch' does not suit this model: in a check its features were off "
+            f"by {float(arrays['error']):.1%}, and the limit is {BUDGET:.1%}; use the full padding"
+        )
+    return sketch_of(file, arrays.__getitem__)
+
+
+def _stored(path: Path) -> Arrays | None:
+    # A damaged file fails the archive's checksums, and is made again.
+    damage = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+    with suppress(*damage), path.open("rb") as file, np.load(file) as archive:
+        return dict(archive) if archive["revision"] == _REVISION else None
+    return None
+
+
+def _calibrated(path: Path, file: ModelFile, threads: int | None) -> Arrays:
+    from tqdm import tqdm
+
+    with ExitStack() as stack:
+        # A cache that cannot be written only costs the next process a calibration.
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+        if arrays := _stored(path):
+            return arrays
+        title = "calibrating the sketch, once for this model"
+        # A log gets the bar's first and last states.
+        pause = 0.1 if sys.stderr and sys.stderr.isatty() else 3600
+        layout = "{desc} {percentage:3.0f}% |{bar}|"
+        with tqdm(
+            total=STEPS, desc=title, mininterval=pause, bar_format=layout, disable=not sys.stderr
+        ) as bar:
+            arrays = calibrate(file, threads, bar.update)
+            bar.update(STEPS - bar.n)
+        with suppress(OSError), replacing(path, partial_file(path.parent, path.stem)) as target:
+            np.savez(target, revision=_REVISION, **arrays)  # type: ignore[arg-type]
+        return arrays

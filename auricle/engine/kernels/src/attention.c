@@ -1,0 +1,264 @@
+/* Attention's second phase. A task takes a few panels of one head's queries through its clip's
+ * keys, a span at a time, with a running softmax. The full matrix of scores never exists.
+ *
+ * Each query has a lane, so that its top score and its total need no sums across lanes.
+ */
+#define TILE ATTENTION
+#include "variant.h"
+
+#include "elementwise.h"
+#include "packed_heads.h"
+#include "tile.h"
+
+#define TASK_QUERIES ROUND_UP(64, TILE_COLUMNS)
+#define QUERY_CHUNK_WORDS ((NOTE_WORDS + KEY_DEPTH / VALUES_PER_WORD) * TILE_COLUMNS)
+/* The rows that a head of the usual width has left after its whole tiles. */
+#define SHORT_ROWS ((KEY_DEPTH - 1) % TILE_ROWS + 1)
+/* Scores are in powers of two. One this far below the top is negligible, yet no denormal. */
+#define LOWEST_SCORE -60.0f
+_Static_assert(SPAN_KEYS % GROUP == 0, "a span's scores are weighed in whole groups");
+_Static_assert(LANES <= LEVEL_BIASES, "a vector's biases are read as one run");
+
+/* A float for each query of a panel. */
+typedef floats per_query[TILE_VECTORS];
+
+typedef struct {
+    /* The top score so far and, relative to it, the sums of the weights and the weighted values. */
+    per_query top, total, sums[ROUND_UP(MAX_HEAD_WIDTH, TILE_ROWS)];
+    per_query gates;
+    word queries[MAX_HEAD_WIDTH / KEY_DEPTH][QUERY_CHUNK_WORDS];
+} query_panel;
+
+typedef struct {
+    /* A span's scores turn into its weights, and those into words, in place. */
+    per_query scores[ROUND_UP(SPAN_KEYS, TILE_ROWS)];
+    /* The span's top score, and what the earlier sums and its own are each multiplied by. */
+    per_query top, old_share, new_share;
+    query_panel panels[TASK_QUERIES / TILE_COLUMNS];
+    float rows[TILE_COLUMNS][MAX_HEAD_WIDTH];
+} attention_scratch;
+
+int64_t auricle_attention_scratch_words(const attention_args *args) {
+    return round_up(larger(WORDS_OF(attention_scratch), packing_scratch_words(args)), 16);
+}
+
+INLINE void score_tile(bool add, const key_tile *keys, const word *queries,
+                       per_query *restrict scores, per_query top) {
+    const left_operand left = {*keys->words, TILE_ROWS, COUNT(*keys->words), 1, false};
+    tile sums;
+    sum_products(left, queries, COUNT(*keys->words), NULL, sums);
+    FOR_EACH_ROW_OF(left) FOR_EACH_VECTOR {
+        floats *to = scores[row] + vector;
+        *to = scaled(sums[row][vector], keys->scales[row], queries, vector, add, to);
+        top[vector] = maximum(top[vector], *to);
+    }
+}
+
+INLINE void find_top(attention_scratch *s, int64_t keys) {
+    FOR_EACH_VECTOR s->top[vector] = s->scores[0][vector];
+    for (int64_t key = 1; key < keys; key++)
+        FOR_EACH_VECTOR s->top[vector] = maximum(s->top[vector], s->scores[key][vector]);
+}
+
+NOT_INLINE void score_span(attention_scratch *s, const query_panel *panel, const key_tile *tiles,
+                           int64_t keys, int64_t chunks) {
+    per_query top;
+    FOR_EACH_VECTOR top[vector] = splat(-INFINITY);
+    for (int64_t key = 0; key < keys; key += TILE_ROWS)
+        score_tile(false, tiles + key / TILE_ROWS * chunks, panel->queries[0], s->scores + key,
+                   top);
+    FOR_EACH_VECTOR s->top[vector] = top[vector];
+    if (chunks == 1) return;
+    for (int64_t key = 0; key < keys; key += TILE_ROWS)
+        for (int64_t chunk = 1; chunk < chunks; chunk++)
+            score_tile(true, tiles + key / TILE_ROWS * chunks + chunk, panel->queries[chunk],
+                       s->scores + key, top);
+    find_top(s, keys);
+}
+
+/* `distance` is the position of the panel's first query less that of the span's first key. */
+static void adjust_scores(const attention_args *args, int64_t head, int64_t distance, int64_t keys,
+                          const query_panel *panel, attention_scratch *s) {
+    const int64_t reach = args->reach;
+    for (int64_t key = 0; key < keys; key++) FOR_EACH_VECTOR {
+            const int64_t ahead = distance + vector * LANES - key;
+            floats *score = s->scores[key] + vector;
+            if (args->gates) {
+                /* A run that would pass either end of the biases lies where they are level. */
+                const int64_t start = larger(-reach, smaller(ahead, reach - LANES + 1));
+                const float *biases = args->biases + head * (2 * reach + 1) + reach + start;
+                *score = multiply_add(panel->gates[vector], load(biases), *score);
+            }
+            /* Not -inf: a query may see none of a span, and its weights are relative to their top.
+             */
+            if (args->is_causal)
+                *score = either(lane_numbers() < (int32_t)-ahead, splat(-1e30f), *score);
+        }
+    find_top(s, keys);
+}
+
+INLINE void weigh_group(floats below_top[GROUP], enum closeness closeness) {
+    FOR_GROUP below_top[g] = maximum(splat(LOWEST_SCORE), below_top[g]);
+    raise_two(below_top, closeness);
+}
+
+/* Turns the span's scores into weights, encoded for the product with the values. */
+NOT_INLINE void weigh_span(attention_scratch *s, query_panel *panel, int64_t keys) {
+    const int64_t padded = round_up(round_up(keys, SPAN_STEP), GROUP);
+    per_query factors;
+    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        for (int64_t key = keys; key < padded; key++) s->scores[key][vector] = splat(-INFINITY);
+        /* Weights are relative to this span's own top, so that int16 resolves a faint span too. */
+        const floats top = s->top[vector];
+        floats total = splat(0), x[GROUP];
+        for (int64_t key = 0; key < padded; key += GROUP) {
+            FOR_GROUP x[g] = s->scores[key + g][vector] - top;
+            weigh_group(x, WEIGHTS_CLOSENESS);
+            FOR_GROUP s->scores[key + g][vector] = x[g];
+            total += (x[0] + x[1]) + (x[2] + x[3]);
+        }
+        /* No weight exceeds 1, so their sum bounds the sum of their squares. */
+        factors[vector] = lane_factors(splat(1), total);
+
+        /* The old sums and the new weights each take their share under the higher of the tops. */
+        const floats higher = maximum(panel->top[vector], top);
+        floats shares[GROUP] = {panel->top[vector] - higher, top - higher};
+        weigh_group(shares, TO_FLOAT32);
+        panel->top[vector] = higher;
+        panel->total[vector] = multiply_add(panel->total[vector], shares[0], total * shares[1]);
+        s->old_share[vector] = shares[0], s->new_share[vector] = shares[1] / factors[vector];
+    }
+    for (int64_t i = 0; WEIGHTS_PER_WORD > 1 && i < weight_words(keys); i++) FOR_EACH_VECTOR {
+            floats weights[WEIGHTS_PER_WORD];
+            UNROLLED for (int key = 0; key < WEIGHTS_PER_WORD; key++) weights[key] =
+                s->scores[i * WEIGHTS_PER_WORD + key][vector];
+            s->scores[i][vector] = (floats)encode_lanes(weights, factors[vector]);
+        }
+}
+
+INLINE void mix_tile(int rows, const word *values, const attention_scratch *s, int64_t words,
+                     per_query *restrict sums) {
+    const left_operand left = {values + TILE_ROWS, rows, 1, TILE_ROWS, true};
+    tile mixed;
+    sum_products(left, (const word *)s->scores, words, NULL, mixed);
+    FOR_EACH_ROW_OF(left) FOR_EACH_VECTOR {
+        if (NOTE_WORDS) mixed[row][vector] *= (floats)splat_word(values[row]);
+        sums[row][vector] = multiply_add(mixed[row][vector], s->new_share[vector],
+                                         sums[row][vector] * s->old_share[vector]);
+    }
+}
+
+NOT_INLINE void mix_span(const attention_scratch *s, query_panel *panel, const word *values,
+                         int64_t keys, int64_t width) {
+    int64_t channel = 0;
+    for (; channel + SHORT_ROWS < width; channel += TILE_ROWS, values += value_tile_words(keys))
+        mix_tile(TILE_ROWS, values, s, weight_words(keys), panel->sums + channel);
+    if (channel < width) mix_tile(SHORT_ROWS, values, s, weight_words(keys), panel->sums + channel);
+}
+
+static void start_panel(const attention_args *args, int64_t head, int64_t first_row, int64_t count,
+                        query_panel *panel, attention_scratch *s) {
+    const int64_t width = args->head_width;
+    const float *rows = args->queries + first_row * args->query_stride + head * width;
+    const float to_log2 = (float)(args->scale * LOG2_E);
+    for (int64_t query = 0; query < count; query++)
+        for (int64_t i = 0; i < centred_stride(args); i += LANES)
+            store(s->rows[query] + i,
+                  load_upto(rows + query * args->query_stride + i, width - i) * to_log2);
+    for (int64_t chunk = 0; chunk < key_chunks(args); chunk++)
+        pack_panel_chunk(*s->rows + chunk * KEY_DEPTH, MAX_HEAD_WIDTH, count, KEY_DEPTH,
+                         panel->queries[chunk]);
+
+    FOR_EACH_VECTOR panel->top[vector] = splat(-INFINITY);
+    FOR_EACH_VECTOR panel->total[vector] = panel->gates[vector] = splat(0);
+    memset(panel->sums, 0, round_up(round_up(width, LANES), TILE_ROWS) * sizeof(per_query));
+    for (int64_t query = 0; args->gates && query < count; query++)
+        panel->gates[query / LANES][query % LANES] =
+            args->gates[(first_row + query) * args->heads + head] * (float)LOG2_E;
+}
+
+static void finish_panel(const attention_args *args, int64_t head, int64_t first_row, int64_t count,
+                         const float *value_mean, const query_panel *panel, attention_scratch *s) {
+    const int64_t width = args->head_width;
+    for (int64_t i = 0; i < width; i += LANES)
+        for (int vector = 0; vector < TILE_VECTORS; vector++)
+            transpose_square(panel->sums[i] + vector, TILE_COLUMNS, s->rows[vector * LANES] + i,
+                             MAX_HEAD_WIDTH);
+    for (int64_t query = 0; query < count; query++) {
+        float *to = args->output + ((first_row + query) * args->heads + head) * width;
+        const floats to_mean = splat(1 / panel->total[query / LANES][query % LANES]);
+        for (int64_t i = 0; i < width; i += LANES)
+            store_upto(to + i,
+                       multiply_add(load(s->rows[query] + i), to_mean, load(value_mean + i)),
+                       width - i);
+    }
+}
+
+typedef struct {
+    int64_t clip, head, first_row, end_row;
+} attention_task;
+
+/* Asks for a few of a task's rows in one of the arrays, and leaves the task with the rest. */
+INLINE void ask_for_rows(const attention_args *args, attention_task *task, int64_t count,
+                         const float *array, int64_t stride) {
+    for (; count > 0 && task->first_row < task->end_row; count--, task->first_row++)
+        prefetch(array + task->first_row * stride + task->head * args->head_width,
+                 args->head_width);
+}
+
+#define FOR_EACH_PANEL                                                                             \
+    for (int64_t row = task.first_row, p = 0; row < task.end_row; row += TILE_COLUMNS, p++)
+
+static void attend(const attention_args *args, attention_task task, attention_task next,
+                   attention_scratch *s) {
+    const int64_t keys = clip_length(args->key_bounds, task.clip), width = args->head_width;
+    const int64_t head = task.head, end = task.end_row;
+    const word *packed = packed_head(args, task.clip, head / (args->heads / args->key_heads));
+    FOR_EACH_PANEL start_panel(args, head, row, smaller(end - row, TILE_COLUMNS), s->panels + p, s);
+
+    attention_task unwritten = task;
+    const int64_t rows_to_ask = parts_of(TILE_COLUMNS, parts_of(keys, SPAN_KEYS));
+    for (int64_t first_key = 0; first_key < keys; first_key += SPAN_KEYS) {
+        const int64_t count = smaller(keys - first_key, SPAN_KEYS);
+        const word *span = packed + span_offset(args, first_key / SPAN_KEYS);
+        FOR_EACH_PANEL {
+            query_panel *panel = s->panels + p;
+            score_span(s, panel, (const key_tile *)span, count, key_chunks(args));
+            if (args->gates || args->is_causal)
+                adjust_scores(args, head, args->query_positions[row] - first_key, count, panel, s);
+            ask_for_rows(args, &next, rows_to_ask, args->queries, args->query_stride);
+            weigh_span(s, panel, count);
+            ask_for_rows(args, &unwritten, rows_to_ask, args->output, args->heads * width);
+            mix_span(s, panel, span + key_words(args, count), count, width);
+        }
+    }
+    FOR_EACH_PANEL finish_panel(args, head, row, smaller(end - row, TILE_COLUMNS),
+                                (const float *)packed, s->panels + p, s);
+}
+
+INLINE int64_t query_blocks(const attention_args *args, int64_t clip) {
+    return parts_of(clip_length(args->query_bounds, clip), TASK_QUERIES);
+}
+
+/* Tasks run through clips, then heads, then blocks: any number of threads stays busy, and a head's
+ * keys stay in the cache. */
+static attention_task attention_task_of(const attention_args *args, int64_t task) {
+    int64_t clip = 0;
+    while (task >= args->heads * query_blocks(args, clip))
+        task -= args->heads * query_blocks(args, clip++);
+    const int64_t blocks = query_blocks(args, clip);
+    const int64_t first = clip_start(args->query_bounds, clip) + task % blocks * TASK_QUERIES;
+    const int64_t end = smaller(first + TASK_QUERIES, clip_start(args->query_bounds, clip + 1));
+    return (attention_task){clip, task / blocks, first, end};
+}
+
+void auricle_attention(int thread, int threads, void *attention) {
+    attention_args *args = attention;
+    int64_t tasks = 0;
+    for (int64_t clip = 0; clip < clip_count(args->query_bounds); clip++)
+        tasks += args->heads * query_blocks(args, clip);
+    for (claims c = {0}; claim_and_look_ahead(&args->work, tasks, threads, &c);)
+        attend(args, attention_task_of(args, c.task),
+               c.holds_next ? attention_task_of(args, c.next) : (attention_task){0},
+               (attention_scratch *)scratch_of(&args->work, thread));
+}

@@ -1,0 +1,131 @@
+/* A block of rows times a matrix, a strip of columns at a time. */
+#ifndef AURICLE_BLOCKS_H
+#define AURICLE_BLOCKS_H
+
+#include "elementwise.h"
+#include "tile.h"
+
+/* As narrow as the activations allow, so that a strip is still in the cache when it is finished. */
+#define STRIP_COLUMNS ROUND_UP(GROUP_FLOATS, TILE_COLUMNS)
+
+typedef struct {
+    float strip[BLOCK_ROWS][STRIP_COLUMNS];
+    row_chunk chunks[][BLOCK_ROWS];
+} block;
+
+INLINE int64_t block_words(int64_t depth) {
+    return WORDS_OF(block) + chunks_in(depth) * BLOCK_ROWS * WORDS_OF(row_chunk);
+}
+
+static void encode_row(const float *values, int64_t depth, block *block, int64_t row) {
+    for (int64_t chunk = 0; chunk < chunks_in(depth); chunk++) {
+        row_chunk *to = block->chunks[chunk] + row;
+        to->notes = encode_chunk(values + chunk * CHUNK_DEPTH, depth_of_chunk(depth, chunk), LEFT,
+                                 to->words);
+    }
+}
+
+/* Tiles compute whole: stale rows in a block's last tile could hold slow denormals. */
+static void clear_to_tile_end(int64_t depth, int64_t rows, block *block) {
+    for (int64_t chunk = 0; chunk < chunks_in(depth); chunk++)
+        memset(block->chunks[chunk] + rows, 0,
+               (round_up(rows, TILE_ROWS) - rows) * sizeof(row_chunk));
+}
+
+/* Sets the tile at `result` to the product, or adds the product to it. */
+INLINE void multiply_tile(bool add, const row_chunk *rows, const word *chunk, int64_t words,
+                          wanted_memory *wanted, float *restrict result) {
+    const left_operand left = {rows->words, TILE_ROWS, WORDS_OF(row_chunk), 1, false};
+    wanted_memory in_registers = *wanted;
+    tile sums;
+    sum_products(left, chunk, words, &in_registers, sums);
+    *wanted = in_registers;
+    FOR_EACH_ROW_OF(left) FOR_EACH_VECTOR {
+        float *to = result + row * STRIP_COLUMNS + vector * LANES;
+        store(to, scaled(sums[row][vector], rows[row].notes.scale, chunk, vector, add, to));
+    }
+}
+
+typedef void tile_function(const row_chunk *rows, const word *chunk, int64_t words,
+                           wanted_memory *wanted, float *result);
+
+/* Two separate functions, so that each has the registers to itself. */
+#define DEFINE_TILE(name, add)                                                                     \
+    NOT_INLINE void name(const row_chunk *rows, const word *chunk, int64_t words,                  \
+                         wanted_memory *wanted, float *result) {                                   \
+        multiply_tile(add, rows, chunk, words, wanted, result);                                    \
+    }
+DEFINE_TILE(set_tile, false)
+DEFINE_TILE(add_tile, true)
+
+/* Rows of a block times panels, to be finished at `offset` in an output whose rows are `stride`
+ * apart. */
+typedef struct {
+    int64_t rows, columns, depth;
+    const word *panels;
+    const float *bias;
+    const finish_spec *finish;
+    int64_t offset, stride;
+    int64_t copies; /* of each row of the block, in the output: 1, unless there is only one row */
+    /* What will be read after this product. */
+    const float *next_input;
+    int64_t next_floats;
+} block_product;
+
+/* A tile is written as soon as it is whole, so that its stores drain while the next is multiplied.
+ */
+INLINE void finish_tile(const block_product *p, const block *block, int64_t row, int64_t column) {
+    finish_rows(p->finish, p->offset + row * p->stride + column,
+                (unfinished_rows){.values = block->strip[row],
+                                  .bias = p->bias ? p->bias + column : NULL,
+                                  .rows = p->copies * smaller(p->rows - row, TILE_ROWS),
+                                  .width = smaller(p->columns - column, STRIP_COLUMNS),
+                                  .values_stride = p->copies > 1 ? 0 : STRIP_COLUMNS,
+                                  .output_stride = p->stride});
+}
+
+/* Asks for a tile's place in the output, or in the residual. */
+INLINE void ask_for_tile(const block_product *p, const float *array, int64_t first_row,
+                         int64_t column) {
+    for (int64_t row = first_row; array && row < smaller(first_row + TILE_ROWS, p->rows); row++)
+        prefetch(array + p->offset + row * p->stride + column, STRIP_COLUMNS);
+}
+
+static void multiply_block(const block_product *p, block *block) {
+    /* The next chunk of weights is asked for during each chunk. The next input is asked for as late
+     * as a cache line at each step allows, or the weights would push it out again. */
+    const int64_t tiles = parts_of(p->rows, TILE_ROWS), chunks = chunks_in(p->depth);
+    const int64_t steps_in_panel = tiles * words_for(p->depth) / TILE_STEPS;
+    const int64_t late_panels =
+        smaller(parts_of(p->next_floats, 16 * steps_in_panel), parts_of(p->columns, TILE_COLUMNS));
+    wanted_memory wanted = {{p->panels, p->panels},
+                            {parts_of(TILE_STEPS * TILE_COLUMNS, tiles), 0}};
+
+    const word *weights = p->panels;
+    for (int64_t column = 0; column < p->columns; column += TILE_COLUMNS) {
+        if (parts_of(p->columns - column, TILE_COLUMNS) == late_panels) {
+            wanted.next[1] = (const word *)p->next_input;
+            wanted.step[1] = smaller(p->next_floats / (late_panels * steps_in_panel), 16);
+        }
+        const int64_t in_strip = column % STRIP_COLUMNS;
+        const bool ends_strip =
+            in_strip + TILE_COLUMNS == STRIP_COLUMNS || column + TILE_COLUMNS >= p->columns;
+        for (int64_t chunk = 0; chunk < chunks; chunk++) {
+            tile_function *multiply = chunk > 0 ? add_tile : set_tile;
+            const int64_t words = words_for(depth_of_chunk(p->depth, chunk));
+            const word *const next_weights = wanted.next[0] =
+                weights + (NOTE_WORDS + words) * TILE_COLUMNS;
+            const bool finishes = ends_strip && chunk == chunks - 1;
+            for (int64_t row = 0; row < p->rows; row += TILE_ROWS) {
+                if (!chunk && !in_strip) ask_for_tile(p, p->finish->output, row, column);
+                if (finishes) ask_for_tile(p, p->finish->residual, row, column - in_strip);
+                multiply(block->chunks[chunk] + row, weights, words, &wanted,
+                         block->strip[row] + in_strip);
+                if (finishes) finish_tile(p, block, row, column - in_strip);
+            }
+            weights = next_weights;
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,86 @@
+/* int8 operands, four to a word. Attention's weights keep int16, or their tail would round to 0.
+ *
+ * A few large values would leave the others hardly any levels. So both operands are rotated first,
+ * which leaves their product as it is and spreads each value over its neighbours.
+ */
+#define VALUES_PER_WORD 4
+#define WEIGHTS_CLOSENESS TO_2E_3
+#define NOTE_WORDS (1 + (LEFT_QUAD_OFFSET != 0))
+#define CHUNK_DEPTH 256
+#define DEPTH_STEP 64
+#include "elementwise.h"
+#include "pairs.h"
+
+/* An instruction set supplies this, and the LEFT_QUAD_OFFSET that it needs added to `a`'s bytes. */
+INLINE void add_quad_products(running_sum sums[TILE_VECTORS], ints a, const ints b[TILE_VECTORS]);
+
+#define WIDEST_ROTATION 128
+_Static_assert(GROUP == VALUES_PER_WORD && DEPTH_STEP % GROUP_FLOATS == 0,
+               "a group of vectors is rotated together, and makes one vector of words");
+
+/* Random, or a level common to all values would be gathered into one. */
+INLINE floats with_random_signs(floats x, int64_t place) {
+    static const uint32_t signs[] = {0x9e3779b9, 0x7f4a7c15, 0xf39cc060, 0x5cedc834,
+                                     0x1082276b, 0xf3a27251, 0xf86c6a11, 0xd0c18e95};
+    const bits run = (bits)splat_word(signs[place / 32 % COUNT(signs)] << place % 32);
+    return (floats)((bits)x ^ (run << (bits)lane_numbers() & 0x80000000u));
+}
+
+INLINE void butterfly(floats *a, floats *b) {
+    const floats difference = *a - *b;
+    *a += *b, *b = difference;
+}
+
+/* A Hadamard transform of each `size` values. It multiplies their norm by sqrt(size). */
+INLINE void rotate(const float *values, int64_t depth, int64_t size, floats *rotated) {
+    for (int64_t i = 0; i < depth; i += GROUP_FLOATS) {
+        floats x[GROUP];
+        FOR_GROUP x[g] = with_random_signs(load(values + i + g * LANES), i + g * LANES);
+        UNROLLED for (int step = 1; step < LANES; step *= 2) {
+            const floats sign = either((lane_numbers() & step) != 0, splat(-1), splat(1));
+            FOR_GROUP x[g] = multiply_add(x[g], sign, exchange_lanes(x[g], step));
+        }
+        butterfly(x, x + 1), butterfly(x + 2, x + 3), butterfly(x, x + 2), butterfly(x + 1, x + 3);
+        FOR_GROUP rotated[i / LANES + g] = x[g];
+    }
+    for (int64_t step = GROUP; step < size / LANES; step *= 2)
+        for (int64_t i = 0; i < depth / LANES; i += GROUP)
+            if (!(i & step)) FOR_GROUP butterfly(rotated + i + g, rotated + i + g + step);
+}
+
+INLINE chunk_notes encode_steps(const float *values, int64_t depth, enum side side, word *words) {
+    const int64_t size = smaller(depth & -depth, WIDEST_ROTATION);
+    floats rotated[CHUNK_DEPTH / LANES], peaks[GROUP];
+    rotate(values, depth, size, rotated);
+    FOR_GROUP peaks[g] = splat(LEAST_PEAK);
+    for (int64_t i = 0; i < depth / LANES; i += GROUP)
+        FOR_GROUP peaks[g] = maximum(peaks[g], absolute(rotated[i + g]));
+    /* A NaN has spread over a whole rotation, but a later one would hide it from the peak. */
+    floats checks = splat(0);
+    for (int64_t i = 0; i < depth; i += size) checks += rotated[i / LANES] * 0;
+    const float peak =
+        largest_lane(maximum(maximum(peaks[0], peaks[1]), maximum(peaks[2], peaks[3])) + checks);
+
+    const float rounder = ROUNDER + (side == LEFT ? LEFT_QUAD_OFFSET : 0);
+    floats totals = splat(0);
+    for (int64_t i = 0; i < depth / LANES; i += GROUP) {
+        floats x[GROUP];
+        FOR_GROUP x[g] = multiply_add(rotated[i + g], splat(127 / peak), splat(rounder));
+        if (side == RIGHT) FOR_GROUP totals += x[g] - ROUNDER;
+        const bits even = (bits)join_halves((ints)x[0], (ints)x[1]);
+        const bits odd = (bits)join_halves((ints)x[2], (ints)x[3]);
+        store(words + i / GROUP * LANES, (floats)((even & 0x00ff00ffu) | (odd << 8 & 0xff00ff00u)));
+    }
+    const bits total = (bits)splat(sum_of_lanes(totals) + ROUNDER) - (bits)splat(ROUNDER);
+    return (chunk_notes){peak / (side == LEFT ? 127 : 127 * size), total[0] * -LEFT_QUAD_OFFSET};
+}
+
+INLINE void add_products(bool of_weights, running_sum sums[TILE_VECTORS], ints a,
+                         const ints b[TILE_VECTORS]) {
+    if (of_weights) add_pair_products(sums, a, b);
+    else add_quad_products(sums, a, b);
+}
+
+INLINE floats total_of(bool of_weights, running_sum sum) {
+    return __builtin_convertvector(of_weights ? total_of_pairs(sum) : sum.lanes, floats);
+}

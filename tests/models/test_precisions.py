@@ -1,0 +1,61 @@
+"""`fast` and `draft` with trained weights, against `exact`, which the reference tests hold."""
+
+import numpy as np
+import pytest
+
+import auricle
+from auricle.tools.workloads import read_samples, speech, telephone_sounds
+
+from ..support import toys
+from ..support.numpy_reference import error
+from ..support.resources import load_from_hub
+
+EVERY_LAYER = {"layers": "all", "sample_rate": 16000}
+
+
+def errors(model, precision, clips):
+    """(clips, layers)"""
+    results = []
+    for asked in (precision, "exact"):
+        with load_from_hub(model, device="cpu", precision=asked) as encoder:
+            results.append(list(encoder.encode_many(clips, **EVERY_LAYER)))
+    return np.array([list(map(error, *pair)) for pair in zip(*results, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("model", "budget"), [("openai/whisper-tiny", 5e-3), ("facebook/wav2vec2-base-960h", 1e-2)]
+)
+def test_tones_hum_and_silence(model, budget):
+    assert errors(model, "fast", telephone_sounds()).max() <= budget
+
+
+def test_draft_on_real_speech(recordings):
+    clips = [read_samples(file, end=8) for file in sorted((recordings / "speech").iterdir())[::3]]
+    assert np.median(errors("openai/whisper-tiny", "draft", clips), 0).max() <= 3e-2
+
+
+def test_drafts_bits_do_not_depend_on_threads_or_batch_mates(tuned_kernels):
+    clips = [speech(seconds) for seconds in (0.3, 2.1, 1)]
+    one, three = (
+        load_from_hub("openai/whisper-tiny", device="cpu", precision="draft", threads=n)
+        for n in (1, 3)
+    )
+    for clip, together in zip(
+        clips, three.encode_many(clips, padding=0, **EVERY_LAYER), strict=True
+    ):
+        np.testing.assert_array_equal(one.encode(clip, padding=0, **EVERY_LAYER), together)
+
+
+@pytest.mark.parametrize("kernels", ["auto", "avx2", "stock"])
+def test_draft_is_fast_just_where_devices_says_so(toy, kernels, monkeypatch, cli):
+    monkeypatch.setenv("AURICLE_KERNELS", kernels)
+    try:
+        cpu = auricle.devices()[0]
+    except auricle.DeviceError as reason:
+        pytest.skip(str(reason))
+    draft, fast = (
+        auricle.load(toy.path, device="cpu", precision=p).encode(toys.SAMPLE)
+        for p in ("draft", "fast")
+    )
+    assert np.array_equal(draft, fast) == (cpu.draft == "fast") and error(draft, fast) < 3e-2
+    assert cli("devices")[1].splitlines()[1].split()[-1] == cpu.draft
