@@ -3,8 +3,9 @@
 Every one runs in a process of its own, so that no thread pool is shared. Exports are kept.
 """
 
-import json
 import sys
+import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -64,12 +65,13 @@ def torch_encoder(model):
     return LastHiddenState().eval()
 
 
-def pytorch(model, example, threads):
+def pytorch(model, example, threads, dtype="float32"):
     import torch
 
     torch.set_num_threads(threads)
-    encoder = torch_encoder(model)
-    return lambda x: encoder(torch.from_numpy(x)).numpy()
+    dtype = getattr(torch, dtype)
+    encoder = torch_encoder(model).to(dtype)
+    return lambda x: encoder(torch.from_numpy(x).to(dtype)).float().numpy()
 
 
 def onnx_runtime(model, example, threads, int8=False):
@@ -94,61 +96,72 @@ def onnx_runtime(model, example, threads, int8=False):
     return lambda x: session.run(None, {"x": x})[0]
 
 
-def open_vino(model, example, threads):
+def open_vino(model, example, threads, **settings):
     # Without its telemetry package OpenVINO sends nothing.
     sys.modules["openvino_telemetry"] = None
     import openvino
 
-    path = folder_for(model) / "f32.xml"
+    path = folder_for(model) / "any-batch.xml"
     if not path.exists():
         import torch
 
         converted = openvino.convert_model(
-            torch_encoder(model), example_input=torch.from_numpy(example), input=example.shape
+            torch_encoder(model),
+            example_input=torch.from_numpy(example),
+            input=[[-1, *example.shape[1:]]],
         )
         openvino.save_model(converted, path, compress_to_fp16=False)
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-    }
-    compiled = openvino.Core().compile_model(path, "CPU", settings)
-    return lambda x: compiled(x)[0]
+    core = openvino.Core()
+
+    @cache
+    def compiled(shape):
+        fixed = core.read_model(path)
+        fixed.reshape(list(shape))
+        return core.compile_model(fixed, "CPU", {"INFERENCE_NUM_THREADS": threads, **settings})
+
+    return lambda x: compiled(x.shape)(x)[0]
 
 
-def c_translate(model, example, threads):
+def c_translate(model, example, threads, compute_type):
     import ctranslate2
 
     path = folder_for(model) / "ctranslate2"
     if not (path / "model.bin").exists():
         ctranslate2.converters.TransformersConverter(model).convert(str(path), force=True)
-    whisper = ctranslate2.models.Whisper(str(path), compute_type="int8", intra_threads=threads)
+    whisper = ctranslate2.models.Whisper(
+        str(path), compute_type=compute_type, intra_threads=threads
+    )
     return lambda x: np.array(whisper.encode(ctranslate2.StorageView.from_array(x)))
 
 
-def ours(model, example, threads, precision="fast", lowering="best"):
+def our_encoder(model, threads, precision="fast", lowering="best"):
     from auricle.encoding.encoder import Encoder
     from auricle.engine.internal import Execution
     from auricle.weights_tools.sources.source import Source
 
-    encoder = Encoder(
-        Source.parse(checkpoint(model)), Execution("cpu", precision, threads, lowering)
-    )
+    return Encoder(Source.parse(checkpoint(model)), Execution("cpu", precision, threads, lowering))
+
+
+def ours(model, example, threads, **execution):
+    encoder = our_encoder(model, threads, **execution)
     if is_whisper(model):
         return encoder.encode_mel
     return lambda x: encoder.encode(x[0], sample_rate=16000)[None]
 
 
-# The first is the reference.
+# The first is the reference. PyTorch, ONNX Runtime and CTranslate2 come as f32.
 ENGINES = {
     "PyTorch f32": (pytorch, {}),
+    "PyTorch bf16": (pytorch, {"dtype": "bfloat16"}),
     "ONNX Runtime f32": (onnx_runtime, {}),
-    "OpenVINO f32": (open_vino, {}),
     "ONNX Runtime int8": (onnx_runtime, {"int8": True}),
-    "CTranslate2 int8": (c_translate, {}),
-    "Auricle stock ggml": (ours, {"lowering": "stock"}),
+    "OpenVINO f32": (open_vino, {"INFERENCE_PRECISION_HINT": "f32"}),
+    "OpenVINO default": (open_vino, {}),
+    "CTranslate2 f32": (c_translate, {"compute_type": "float32"}),
+    "CTranslate2 int8": (c_translate, {"compute_type": "int8"}),
     "Auricle exact": (ours, {"precision": "exact"}),
     "Auricle fast": (ours, {}),
+    "Auricle draft": (ours, {"precision": "draft"}),
 }
 
 
@@ -168,28 +181,32 @@ def model_input(model, audio):
     return np.ascontiguousarray(values, np.float32)
 
 
-def serve(engine, model, audio, threads):
-    """Answers each line of stdin with the seconds of one run, after a first line with the error."""
-    import time
-
-    answers, sys.stdout = sys.stdout, sys.stderr
-    folder, is_reference = folder_for(model), engine == next(iter(ENGINES))
-    if is_reference:
-        np.save(folder / "input.npy", model_input(model, audio))
-    example = np.load(folder / "input.npy")
-    build, options = ENGINES[engine]
+def window_work(engine, model, threads, audio):
+    """What gives the features to judge, and what does one round: both are one window."""
+    path = folder_for(model) / "input.npy"
+    if engine == next(iter(ENGINES)):
+        np.save(path, model_input(model, audio))
+    example, (build, options) = np.load(path), ENGINES[engine]
     run = build(model, example, threads, **options)
-    result = run(example)
-    if is_reference:
-        np.save(folder / "reference.npy", result)
-    reference = np.load(folder / "reference.npy")
+    return run(example), lambda turn: run(example)
+
+
+def serve(work):
+    """Answers each line of stdin, a round's number, with its seconds. First comes the error."""
+    engine, model, threads, source = sys.argv[1:]
+    answers, sys.stdout = sys.stdout, sys.stderr
+    result, do_round = work(engine, model, int(threads), source)
+    path = folder_for(model) / "reference.npy"
+    if engine == next(iter(ENGINES)):
+        np.save(path, result)
+    reference = np.load(path)
     error = np.sqrt(np.square(result - reference).sum() / np.square(reference).sum())
-    print(json.dumps(float(error)), file=answers, flush=True)
-    for _ in sys.stdin:
+    print(float(error), file=answers, flush=True)
+    for line in sys.stdin:
         started = time.perf_counter()
-        run(example)
+        do_round(int(line))
         print(time.perf_counter() - started, file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:4], int(sys.argv[4]))
+    serve(window_work)

@@ -6,30 +6,36 @@
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
+import soundfile
 from engines import ENGINES, LARGE_SHAPE, WORK, folder_for, is_whisper
+from engines_on_files import CLIPS_IN_A_ROUND, SKETCHED
 
 import auricle
+from auricle.tools.workloads import SAMPLE, read_samples
 
-SAMPLE = Path(auricle.__file__).parent / "tools/sample.flac"
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 # Long enough for the last engine's threads to stop spinning.
 SETTLE_SECONDS = 0.25
 
 
 class Runner:
-    def __init__(self, engine, model, arguments):
+    def __init__(self, engine, model, source, arguments):
         python = sys.executable if engine.startswith("Auricle") else arguments.peers
-        script = Path(__file__).with_name("engines.py")
+        script = Path(__file__).with_name(
+            "engines_on_files.py" if arguments.clips else "engines.py"
+        )
         self.log = folder_for(model) / f"{engine}.log"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [python, script, engine, model, arguments.audio, str(arguments.threads)],
+                [python, script, engine, model, str(arguments.threads), source],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -43,45 +49,59 @@ class Runner:
             sys.exit(f"an engine failed: see {self.log}")
         return float(line)
 
-    def run(self):
+    def run(self, turn):
         time.sleep(SETTLE_SECONDS)
-        print(file=self.process.stdin, flush=True)
+        print(turn, file=self.process.stdin, flush=True)
         self.seconds.append(self.answer())
 
 
-def entrants(model, skipped):
-    if model == LARGE_SHAPE:
-        return ["PyTorch f32", "Auricle fast"]
-    engines = [e for e in ENGINES if is_whisper(model) or "CTranslate2" not in e]
-    return engines[:1] + [e for e in engines[1:] if not any(word in e for word in skipped)]
+def has_bf16():
+    """Elsewhere PyTorch emulates it, slowly."""
+    cpu = Path("/proc/cpuinfo")
+    return cpu.exists() and "bf16" in cpu.read_text()
+
+
+def entrants(model, arguments):
+    skipped = [*arguments.skip, *["bf16"] * (not has_bf16())]
+    skipped += ["CTranslate2"] * (model == LARGE_SHAPE or not is_whisper(model))
+    skipped += ["ONNX"] * bool(arguments.clips)
+    reference, *others = [*ENGINES, *(SKETCHED if arguments.clips else ())]
+    return [reference, *(e for e in others if not any(word in e for word in skipped))]
+
+
+def write_clips(audio, count):
+    """Files of 2 to 15 s, cut from the audio at random."""
+    folder, random = WORK / "clips", np.random.default_rng(0)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    speech = read_samples(audio)
+    for index, length in enumerate(random.integers(2 * 16000, 15 * 16000, count)):
+        clip = np.resize(np.roll(speech, random.integers(len(speech))), length)
+        soundfile.write(folder / f"{index:05}.flac", clip, 16000)
+    return folder
 
 
 def race(model, arguments):
-    runners = {
-        engine: Runner(engine, model, arguments) for engine in entrants(model, arguments.skip)
-    }
+    """A window's time is the median of the rounds; that of the clips is their sum."""
+    source, rounds, total = arguments.audio, arguments.rounds, statistics.median
+    if arguments.clips:
+        source, total = write_clips(source, arguments.clips), sum
+        rounds = -(-arguments.clips // CLIPS_IN_A_ROUND)
+    runners = {e: Runner(e, model, source, arguments) for e in entrants(model, arguments)}
     order = list(runners.values())
-    for turn in range(arguments.rounds):
+    for turn in range(rounds):
         for runner in order[turn % len(order) :] + order[: turn % len(order)]:
-            runner.run()
+            runner.run(turn)
     for runner in order:
         runner.process.communicate()
-    return {
-        engine: {
-            "best_ms": 1000 * min(runner.seconds),
-            "median_ms": 1000 * statistics.median(runner.seconds),
-            "error": runner.error,
-        }
-        for engine, runner in runners.items()
-    }
+    return {e: {"ms": 1000 * total(r.seconds), "error": r.error} for e, r in runners.items()}
 
 
-def report(model, results):
-    print(f"\n{model}\n{'engine':20}{'median ms':>10}{'best ms':>9}{'/ fast':>8}{'error':>9}")
+def report(title, results):
+    print(f"\n{title}\n{'engine':22}{'ms':>8}{'/ fast':>8}{'error':>9}")
     for engine, result in results.items():
-        ratio = result["median_ms"] / results["Auricle fast"]["median_ms"]
-        times = f"{result['median_ms']:10.0f}{result['best_ms']:9.0f}{ratio:8.2f}"
-        print(f"{engine:20}{times}{result['error']:9.1e}", flush=True)
+        ratio = result["ms"] / results["Auricle fast"]["ms"]
+        print(f"{engine:22}{result['ms']:8.0f}{ratio:8.2f}{result['error']:9.1e}", flush=True)
 
 
 def main():
@@ -92,6 +112,7 @@ def main():
     parser.add_argument("--peers", required=True, help="the Python that has the peers")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--clips", type=int, help="race on this many files, not on one window")
     parser.add_argument("--audio", default=SAMPLE)
     parser.add_argument(
         "--skip", action="append", default=[], help="engines with this in their name"
@@ -99,12 +120,13 @@ def main():
     arguments = parser.parse_args()
 
     cpu = auricle.devices()[0]
-    print(f"{cpu.description}, {cpu.lowering}, {arguments.threads} threads")
+    machine = f"{cpu.description}, {cpu.lowering}, {arguments.threads} threads"
     results = {}
     for model in arguments.models:
         results[model] = race(model, arguments)
-        report(model, results[model])
-    (WORK / "race.json").write_text(json.dumps(results, indent=2))
+        report(f"{model} on {machine}", results[model])
+    name = "clips.json" if arguments.clips else "race.json"
+    (WORK / name).write_text(json.dumps({"machine": machine, "models": results}, indent=2))
 
 
 if __name__ == "__main__":
