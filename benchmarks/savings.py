@@ -3,13 +3,16 @@
 import argparse
 import statistics
 import time
+from functools import partial
+from itertools import product
 
 import numpy as np
 
 import auricle
+from auricle.aliases import PRECISIONS
 from auricle.encoding.encoder import runner_of
 from auricle.tools.bench import peak_memory
-from auricle.tools.workloads import speech
+from auricle.tools.workloads import relative_error, speech
 
 
 def interleaved(cases, rounds):
@@ -23,12 +26,37 @@ def interleaved(cases, rounds):
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
+def choices(model, rounds):
+    """Precisions and paddings on a 5 s clip, against exact precision with the full padding."""
+    encoders = {p: auricle.load(model, device="cpu", precision=p) for p in PRECISIONS}
+    pairs = [
+        ("exact", None),
+        *product(("fast", "draft"), (None, "sketch")),
+        ("fast", 2),
+        ("fast", 0),
+    ]
+    cases = {
+        (precision, padding): partial(
+            encoders[precision].encode, speech(5), sample_rate=16000, padding=padding
+        )
+        for precision, padding in pairs
+    }
+    for (precision, padding), taken in interleaved(cases, rounds).items():
+        error = relative_error(cases[precision, padding](), cases[pairs[0]]())
+        print(f"{precision:6} padding={padding!s:7}{1000 * taken:6.0f} ms{error:9.1e}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="openai/whisper-base")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--lengths", type=int, default=3000, help="distinct ones, to count plans")
+    parser.add_argument("--choices", action="store_true", help="only the precisions and paddings")
     arguments = parser.parse_args()
+    cpu = auricle.devices()[0]
+    print(f"{cpu.description}, {cpu.lowering}, {arguments.model}")
+    if arguments.choices:
+        return choices(arguments.model, arguments.rounds)
 
     one, two = (auricle.load(arguments.model, device="cpu", threads=n) for n in (1, 2))
     window, rate = speech(30), {"sample_rate": 16000}
