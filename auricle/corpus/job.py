@@ -17,7 +17,7 @@ from ..aliases import Precision
 from ..encoding.encoder import Encoder
 from ..encoding.options import EncodeOptions, checked_options, recorded_options
 from ..encoding.pipeline import selection_for
-from ..encoding.sketch.store import open_sketch
+from ..encoding.sketch.store import REVISION, open_sketch
 from ..engine.internal import Execution, device_name
 from ..errors import AuricleWarning, CorpusError
 from ..files import cause_of
@@ -118,6 +118,7 @@ def embed(
             "format": target.format,
             "dtype": target.dtype,
             **asdict(naming),
+            **({"sketch_revision": REVISION} if checked["padding"] == "sketch" else {}),
         }
         defaults = recorded_options(file, {}) | asdict(Naming())
 

@@ -59,8 +59,10 @@ def clips_of(
                     f"for one frame of {file.model.architecture}, which takes "
                     f"{front_end.window_samples(1)}"
                 )
-            sketched = sketch and sketch.padding_frames(heard) / front_end.frame_rate
-            values = front_end(window, sketched or options["padding"])
+            padding = options["padding"]
+            if sketch:
+                padding = sketch.padding_frames(heard) / front_end.frame_rate
+            values = front_end(window, padding)
             frames = front_end.frames_from_rows(len(values))
             first, last = overlap if index else 0, min(heard, frames) if options["trim"] else frames
             if last > first:

@@ -34,6 +34,7 @@ from .sources.source import Source
 _CHECKPOINT_NAMES = re.compile(r"(\w+_)?config\.json|(model|pytorch_model|adapter_model)\..*")
 # The folder may be shared with files that are not the cache's.
 _ENTRY_PATTERN = f"*-{'[0-9a-f]' * 16}.json"
+_SKETCH_PATTERN = f"sketch-{'[0-9a-f]' * 16}.npz"
 
 
 class _Found(NamedTuple):
@@ -109,6 +110,10 @@ def entries() -> list[dict[str, Any]]:
             described, file = json.loads(record.read_bytes()), record.with_suffix(".gguf")
             names = {key: described[key] for key in ("source", "revision")}
             found.append({**names, "bytes": file.stat().st_size, "file": str(file)})
+    for file in sorted(cache_folder().glob(_SKETCH_PATTERN)):
+        with suppress(OSError):
+            names = {"source": "(a padding's sketch)", "revision": None}
+            found.append({**names, "bytes": file.stat().st_size, "file": str(file)})
     return found
 
 
@@ -117,14 +122,13 @@ def clear(model: str | None = None) -> list[dict[str, Any]]:
     from filelock import FileLock, Timeout
 
     chosen = [e for e in entries() if not model or e["source"] in (model, absolute(model))]
-    for sketch in () if model else cache_folder().glob(sketch_path("?" * 16).name):
-        sketch.unlink(missing_ok=True)
+    if model:
+        files = [*(Path(entry["file"]) for entry in chosen), Path(model)]
+        sketches = {_sketch_of_gguf(file) for file in files}
+        chosen += [entry for entry in entries() if Path(entry["file"]) in sketches]
     for entry in chosen:
-        if model and (file := _open_entry(Path(entry["file"])).file):
-            with closing(file):
-                sketch_path(file.checksum).unlink(missing_ok=True)
-        for suffix in (".json", ".gguf"):
-            Path(entry["file"]).with_suffix(suffix).unlink(missing_ok=True)
+        Path(entry["file"]).with_suffix(".json").unlink(missing_ok=True)
+        Path(entry["file"]).unlink(missing_ok=True)
     # What killed conversions left. One that is still running holds its lock.
     for partial in cache_folder().glob(f"{PARTIAL_PREFIX}*{PARTIAL_SUFFIX}"):
         stem = partial.name.removeprefix(PARTIAL_PREFIX).removesuffix(PARTIAL_SUFFIX)
@@ -132,6 +136,12 @@ def clear(model: str | None = None) -> list[dict[str, Any]]:
             with suppress(Timeout), FileLock(lock, timeout=0):
                 partial.unlink(missing_ok=True)
     return chosen
+
+
+def _sketch_of_gguf(path: Path) -> Path | None:
+    with suppress(ModelError), closing(MappedFile(path)) as file:
+        return sketch_path(read_gguf(file).checksum)
+    return None
 
 
 def _entry_path(source: Source) -> Path:

@@ -29,7 +29,7 @@ def tiny():
 @pytest.fixture
 def lenient(monkeypatch):
     """Random weights may not pass the check."""
-    monkeypatch.setattr(calibration, "BUDGET", 1)
+    monkeypatch.setattr(calibration, "BUDGET", (1, 1))
 
 
 def worst_layer(encoder, clip):
@@ -84,15 +84,32 @@ def test_it_is_calibrated_once_and_again_if_damaged(toy, cache, lenient, capfd, 
     for damaged in (b"", stored.read_bytes()[:999], stored.read_bytes().replace(b"\x3c", b"\x3d")):
         stored.write_bytes(damaged)
         np.testing.assert_array_equal(features(threads=2), expected)
-    cli("cache", "clear", toy.path)
-    assert not stored.exists()
+    directory = bytearray(whole := stored.read_bytes())
+    directory[whole.rindex(b"PK\1\2") + 10] = 99
+    stored.write_bytes(directory)
+    np.testing.assert_array_equal(features(), expected)
+    assert stored.name in cli("cache", "list")[1]
+    assert "removed 2" in cli("cache", "clear", toy.path)[2] and not stored.exists()
+
+
+def test_every_clip_of_the_check_is_sketched_and_the_worst_counts(toy, cache, monkeypatch):
+    found, real = [], calibration._Trial.errors
+
+    def errors(*arguments):
+        found.append(real(*arguments))
+        return np.array([0, 0, 0, 0.03])
+
+    monkeypatch.setattr(calibration._Trial, "errors", errors)
+    with pytest.raises(ModelError, match=r"0\.0% on the median clip and 3\.0% on the worst"):
+        auricle.load(toy.path).encode_many([], padding="sketch")
+    assert len(found) > 1 and np.min(found) > 0
 
 
 def test_of_processes_that_start_at_once_one_calibrates(toy, cache):
     script = f"""if True:
         import auricle, numpy
         from auricle.encoding.sketch import calibration
-        calibration.BUDGET = 1
+        calibration.BUDGET = (1, 1)
         encoder = auricle.load({str(toy.path)!r})
         print(encoder.encode(numpy.ones(999), padding="sketch", sample_rate=16000).sum())
     """
@@ -108,7 +125,7 @@ def test_a_model_that_fails_the_check_is_refused_with_its_error(toy, cache, monk
         return np.ones(covariances.T.shape, np.float32)
 
     monkeypatch.setattr(calibration, "regression", useless)
-    refusal = r"does not suit this model: .* off by \d+\.\d%, and the limit is 0\.6%"
+    refusal = r"does not suit this model: .* by \d+\.\d% on the median .* limits are 0\.6% and 2"
     with pytest.raises(ModelError, match=refusal):
         auricle.load(toy.path).encode_many([], padding="sketch")
     monkeypatch.delattr(store, "calibrate")

@@ -9,7 +9,7 @@ import pytest
 from auricle import engine as ops
 from auricle import modules as nn
 from auricle.engine.graph.node import Node, in_order
-from auricle.engine.graph.precision import level_of
+from auricle.engine.graph.precision import level_of, needs_split_operands
 from auricle.engine.graph.tensor import Tensor, node_of
 from auricle.engine.internal import (
     Clip,
@@ -104,3 +104,11 @@ def test_finer_rules_reach_the_products_that_they_name_and_outlast_fusion():
         "fine",
     ]
     assert [level_of(node, "draft") for node in products] == ["fast", *["draft"] * 4]
+
+
+def test_on_a_gpu_draft_splits_whatever_fast_does():
+    layer = nn.Linear(WIDTH, WIDTH)
+    (output,) = with_finer(
+        [layer(Tensor(Node("input", (1, WIDTH))))], layer, [Finer("fast", "*", "exact")]
+    )
+    assert needs_split_operands(node_of(output), "draft")

@@ -29,30 +29,36 @@ _CHECKS = ((1 / 30, 0), (4 / 30, -30), (8 / 30, 0), (14 / 30, -30))
 _LANDMARK_SHARES = tuple(count / 1500 for count in (128, 192, 256, 320, 384, 512))
 # With more rows than this, a clip gains nothing.
 _MOST_ROWS = 0.82
-BUDGET = 6e-3
-# The fewest landmarks are taken whose error is under this, divided by the blocks: real speech fares
-# worse than the check's, and in a few frames a deeper model magnifies an error more.
-_ENOUGH = 2 * BUDGET
+# For the median clip, and for the worst.
+BUDGET = (6e-3, 2e-2)
+# The fewest landmarks are taken whose median is under this, divided by the blocks. Real speech
+# fares worse than the check's, and in a few frames a deeper model magnifies an error more.
+_ENOUGH = 1.2e-2
 
 STEPS = len(_GAINS) + len(_SET_STARTS) + len(_CHECKS) + len(_LANDMARK_SHARES)
 Arrays = dict[str, NDArray[Any]]
 
 
 def calibrate(file: ModelFile, threads: int | None, step_done: Callable[[], object]) -> Arrays:
-    """A sketch's arrays with its `error`, or that alone if it is over the budget."""
+    """A sketch's arrays with the check's `errors`, or those alone if none is within budget."""
     front_end, window = file.front_end, file.front_end.context
-    # Always this arithmetic, so that the sketch does not depend on who asked first.
+    # Whatever the device and precision of the encoder that asks first: all will share the sketch.
     execution = Execution("cpu", "fast", threads)
     runner = ClipRunner(file.model, file.tensors, execution, front_end.window_rows(window))
+    best: Arrays = {}
     with closing(runner):
         trial = _Trial(file, runner, step_done)
         sample = read_sample()
         fitted, unseen = np.split(sample, [len(sample) * 3 // 5])
         for arrays in trial.candidates(fitted):
-            error = trial.error(sketch_of(file, arrays.__getitem__), unseen)
-            if error <= min(_ENOUGH / file.model.config.layers, BUDGET):
+            errors = trial.errors(sketch_of(file, arrays.__getitem__), unseen)
+            median = np.median(errors)
+            is_within = median <= BUDGET[0] and errors.max() <= BUDGET[1]
+            if is_within and (not best or median < np.median(best["errors"])):
+                best = arrays | {"errors": errors}
+            if is_within and median <= _ENOUGH / file.model.config.layers:
                 break
-    return (arrays if error <= BUDGET else {}) | {"error": np.array(error)}
+    return best or {"errors": errors}
 
 
 def sketch_of(file: ModelFile, read: Callable[[str], Any]) -> Sketch:
@@ -119,21 +125,27 @@ class _Trial:
         for count in counts:
             # The window's last position, which ranks first, has to be the clip's last row.
             order = np.arange(count)[::-1]
-            starts = [start for start in starts if start + count <= _MOST_ROWS * window]
-            arrays["starts"], sets = np.array(starts), sets[: len(starts)]
-            arrays["positions"] = np.array([ranked[order] for ranked, _ in sets]) + np.c_[starts]
+            useful = sum(start + count <= _MOST_ROWS * window for start in starts)
+            arrays["starts"] = np.array(starts[:useful])
+            past_starts = np.array([ranked[order] for ranked, _ in sets[:useful]])
+            arrays["positions"] = arrays["starts"][:, None] + past_starts
             for number in range(config.layers):
                 arrays[f"regression {number}"] = np.concatenate(
-                    [regression(rows[number][order], ranked[order]) for ranked, rows in sets]
+                    [
+                        regression(rows[number][order], ranked[order])
+                        for ranked, rows in sets[:useful]
+                    ]
                 )
             yield dict(arrays)
             self._step_done()
 
-    def error(self, sketch: Sketch, speech: Floats) -> float:
-        """Against the full padding: the median over the clips of the worst layer's."""
+    def errors(self, sketch: Sketch, speech: Floats) -> NDArray[Any]:
+        """Against the full padding: each clip's, at its worst layer."""
         errors, front_end = [], self._front_end
-        for check in _CHECKS:
-            samples = self._cut(speech, *check)
+        # A longer clip would take the full padding, and show no error.
+        longest = (sketch.landmarks.starts[-1] - following_rows(self._window)) / self._window
+        for share, gain in _CHECKS:
+            samples = self._cut(speech, *(check := (min(share, longest), gain)))
             heard = front_end.frames_with_audio(len(samples))
             keep = range(front_end.window_rows(heard))
             if check not in self._expected:
@@ -148,7 +160,7 @@ class _Trial:
             )
             squares = [np.square(x).sum((1, 2)) for x in (wrong, self._expected[check])]
             errors.append(np.sqrt(squares[0] / squares[1]).max())
-        return float(np.median(errors))
+        return np.array(errors)
 
     def _cut(self, speech: Floats, share: float, decibels: float) -> Floats:
         length = max(round(share * self._window), 1) * self._front_end.hop

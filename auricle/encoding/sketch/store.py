@@ -17,8 +17,8 @@ from ...weights_tools.model_file import ModelFile
 from .calibration import BUDGET, STEPS, Arrays, calibrate, sketch_of
 from .forward import Sketch
 
-# Raise it when calibration changes.
-_REVISION = 1
+# Raise it when calibration changes. A job records it, so that it never mixes two sketches.
+REVISION = 1
 
 
 def open_sketch(name: str, file: ModelFile, threads: int | None) -> Sketch:
@@ -27,16 +27,18 @@ def open_sketch(name: str, file: ModelFile, threads: int | None) -> Sketch:
     if "positions" not in arrays:
         raise ModelError(
             f"{name}: padding='sketch' does not suit this model: in a check its features were off "
-            f"by {float(arrays['error']):.1%}, and the limit is {BUDGET:.1%}; use the full padding"
+            f"by {np.median(arrays['errors']):.1%} on the median clip and "
+            f"{arrays['errors'].max():.1%} on the worst, and the limits are {BUDGET[0]:.1%} and "
+            f"{BUDGET[1]:.1%}; use the full padding"
         )
     return sketch_of(file, arrays.__getitem__)
 
 
 def _stored(path: Path) -> Arrays | None:
     # A damaged file fails the archive's checksums, and is made again.
-    damage = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+    damage = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile)
     with suppress(*damage), path.open("rb") as file, np.load(file) as archive:
-        return dict(archive) if archive["revision"] == _REVISION else None
+        return dict(archive) if archive["revision"] == REVISION else None
     return None
 
 
@@ -60,5 +62,5 @@ def _calibrated(path: Path, file: ModelFile, threads: int | None) -> Arrays:
             arrays = calibrate(file, threads, bar.update)
             bar.update(STEPS - bar.n)
         with suppress(OSError), replacing(path, partial_file(path.parent, path.stem)) as target:
-            np.savez(target, revision=_REVISION, **arrays)  # type: ignore[arg-type]
+            np.savez(target, revision=REVISION, **arrays)  # type: ignore[arg-type]
         return arrays

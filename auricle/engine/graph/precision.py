@@ -27,7 +27,9 @@ def needs_split_operands(node: Node, precision: Precision) -> bool:
     """
     if node.op == "attention" and not node.attrs.get("has_mild_scores"):
         return True
-    return level_of(node, precision) == "exact" or node.op == "conv1d"
+    # Such a device has no arithmetic of its own for "draft".
+    level = level_of(node, "fast" if precision == "draft" else precision)
+    return level == "exact" or node.op == "conv1d"
 
 
 class Finer(NamedTuple):
