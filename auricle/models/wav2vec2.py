@@ -120,9 +120,11 @@ class Wav2Vec2(SpeechModel):
 
     def finer_products(self) -> list[Finer]:
         # The first filters reject a tone or hum, and their norm brings up any rounding.
-        # Over silence, the first blocks' scores reach thousands.
+        # Over silence, every row rounds alike in the later ones, and the first blocks' scores reach
+        # thousands. The last convolutions have few rows, so float32 costs little there.
         return [
-            Finer("fast", "extractor.0.conv", "exact"),
+            Finer("fast", "extractor.[123].conv", "fine"),
+            Finer("fast", "extractor.*.conv", "exact"),
             Finer("fast", "blocks.[01].attention.scores", "exact"),
             Finer("draft", "extractor.0.conv", "exact"),
             Finer("draft", "blocks.[01].attention.*", "fast"),

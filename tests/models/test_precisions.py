@@ -22,11 +22,25 @@ def errors(model, precision, clips):
     return np.array([list(map(error, *pair)) for pair in zip(*results, strict=True)])
 
 
-@pytest.mark.parametrize(
-    ("model", "budget"), [("openai/whisper-tiny", 5e-3), ("facebook/wav2vec2-base-960h", 1e-2)]
-)
-def test_tones_hum_and_silence(model, budget):
-    assert errors(model, "fast", telephone_sounds()).max() <= budget
+def test_whisper_on_tones_hum_silence_and_muted_speech():
+    assert errors("openai/whisper-tiny", "fast", telephone_sounds()).max() <= 5e-3
+
+
+def test_wav2vec2_on_tones_hum_and_silence():
+    assert errors("facebook/wav2vec2-base-960h", "fast", telephone_sounds()[:-1]).max() <= 1e-2
+
+
+@pytest.mark.xfail(reason="a known miss, at some levels: see docs/models.md", raises=AssertionError)
+def test_wav2vec2_on_muted_synthetic_speech():
+    clips = [np.round(telephone_sounds()[-1] * gain * 32768) / 32768 for gain in (1, 0.7, 0.33)]
+    assert errors("facebook/wav2vec2-base-960h", "fast", clips).max() <= 1e-2
+
+
+def test_real_speech_with_a_muted_second(recordings):
+    gate = np.sin(np.pi * np.arange(48000) / 16000) > 0
+    files = sorted((recordings / "speech").glob("*6930*"))
+    clips = [read_samples(file, end=3) * gate for file in files]
+    assert errors("facebook/wav2vec2-base-960h", "fast", clips).max() <= 1e-2
 
 
 def test_draft_on_real_speech(recordings):

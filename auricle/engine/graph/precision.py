@@ -35,6 +35,7 @@ def needs_split_operands(node: Node, precision: Precision) -> bool:
 class Finer(NamedTuple):
     """Under `precision`, the products that match `pattern` are computed at `level`.
 
+    The first rule to match counts.
     A product has its module's name. Attention's own are `scores`, beside its queries' module.
     """
 

@@ -1,4 +1,4 @@
-"""The threads of src/team.h."""
+"""The threads of src/team.c."""
 
 from __future__ import annotations
 
