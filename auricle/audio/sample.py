@@ -1,15 +1,20 @@
-"""The bundled speech, which scripts/make_sample.py made with a synthesiser."""
+"""The bundled speech, and a way to read it or any other audio whole."""
 
 from pathlib import Path
+from typing import Any
 
-import soundfile
+import numpy as np
 
 from ..aliases import Floats
+from . import SAMPLE_RATE
+from .opening import open_audio
+from .samples import model_samples
 
+# Made by scripts/make_sample.py with a speech synthesiser.
 SAMPLE = Path(__file__).parents[1] / "tools/sample.flac"
 
 
-def read_sample() -> Floats:
-    """At 16 kHz."""
-    samples: Floats = soundfile.read(SAMPLE, dtype="float32")[0]
-    return samples
+def read_samples(audio: Any, **segment: Any) -> Floats:
+    """At `SAMPLE_RATE`."""
+    with open_audio(audio) as recording:
+        return np.concatenate(list(model_samples(recording, SAMPLE_RATE, **segment)))

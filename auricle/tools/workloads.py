@@ -10,9 +10,8 @@ import numpy as np
 
 from ..aliases import Floats
 from ..audio import SAMPLE_RATE
-from ..audio.opening import open_audio
 from ..audio.sample import SAMPLE as SAMPLE
-from ..audio.samples import model_samples
+from ..audio.sample import read_samples as read_samples
 from ..models.base import SpeechModel
 from ..models.whisper import Whisper, WhisperConfig
 from ..weights_tools.cache import open_model
@@ -36,12 +35,6 @@ def with_random_weights(model: SpeechModel) -> ModelFile:
         for seed, (name, parameter) in enumerate(model.parameters().items())
     }
     return ModelFile(model, tensors)
-
-
-def read_samples(audio: Any, **segment: Any) -> Floats:
-    """At `SAMPLE_RATE`."""
-    with open_audio(audio) as recording:
-        return np.concatenate(list(model_samples(recording, SAMPLE_RATE, **segment)))
 
 
 def speech(seconds: float) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...aliases import Floats
-from ...audio.sample import read_sample
+from ...audio.sample import SAMPLE, read_samples
 from ...engine import Tensor
 from ...engine.internal import Clip, ClipRunner, Execution, Forward, Landmarks, attention_operands
 from ...models.base import Selection
@@ -48,7 +48,7 @@ def calibrate(file: ModelFile, threads: int | None, step_done: Callable[[], obje
     best: Arrays = {}
     with closing(runner):
         trial = _Trial(file, runner, step_done)
-        sample = read_sample()
+        sample = read_samples(SAMPLE)
         fitted, unseen = np.split(sample, [len(sample) * 3 // 5])
         for arrays in trial.candidates(fitted):
             errors = trial.errors(sketch_of(file, arrays.__getitem__), unseen)

@@ -69,9 +69,9 @@ def choose_instruction_set() -> Choice:
 
 def load_kernels() -> dict[str, Kernels]:
     """For each level of precision that this CPU has its own kernels for."""
-    isa = choose_instruction_set().isa
-    variants = isa.variants.items() if isa else ()
-    return {level: _loaded(_FOLDER / f"{isa.library(v)}.so") for level, v in variants if isa}
+    if not (isa := choose_instruction_set().isa):
+        return {}
+    return {level: _loaded(_FOLDER / f"{isa.library(v)}.so") for level, v in isa.variants.items()}
 
 
 _loaded = cache(Kernels)
