@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from ..aliases import Floats
 from ..engine.internal import Clip, ClipRunner, Forward
@@ -16,6 +17,7 @@ from ..errors import Abandoned
 
 # After an input's clips comes its end: None, or the error that cut it short.
 _End = BaseException | None
+ForwardFor = Callable[[Clip], Forward]
 # So that a long run of failures, which fill no batch, is reported as it goes.
 _MOST_EVENTS = 512
 _HOLDERS_OF_AUDIO = ("auricle.audio.", "auricle.encoding.pipeline")
@@ -23,11 +25,27 @@ _HOLDERS_OF_AUDIO = ("auricle.audio.", "auricle.encoding.pipeline")
 
 @dataclass
 class _Pending:
-    """Each event comes with the number of its input."""
+    """Each event comes with the number of its input. Clips share a run if they share a forward."""
 
     events: list[tuple[int, Clip | _End]] = field(default_factory=list)
     clips: list[Clip] = field(default_factory=list)
-    results: Future[list[Floats]] | None = None
+    forwards: list[Forward] = field(default_factory=list)
+    runs: dict[Forward, Future[list[Floats]]] = field(default_factory=dict)
+
+    def submit(self, runner: ClipRunner, forward_for: ForwardFor) -> None:
+        self.forwards, sharing = list(map(forward_for, self.clips)), defaultdict(list)
+        for forward, clip in zip(self.forwards, self.clips, strict=True):
+            sharing[forward].append(clip)
+        for forward, clips in sharing.items():
+            self.runs[forward] = _submitted(runner, forward, clips)
+
+    def outcomes(self) -> deque[Floats | BaseException]:
+        """For each clip. It waits for the runs."""
+        of_runs = {
+            forward: repeat(error) if (error := run.exception()) else iter(run.result())
+            for forward, run in self.runs.items()
+        }
+        return deque([next(of_runs[forward]) for forward in self.forwards])
 
 
 class InBatches:
@@ -38,10 +56,10 @@ class InBatches:
     """
 
     def __init__(
-        self, runner: ClipRunner, forward: Forward, inputs: Iterable[Iterable[Clip]]
+        self, runner: ClipRunner, forward_for: ForwardFor, inputs: Iterable[Iterable[Clip]]
     ) -> None:
         self._reader = _Reader(iter(inputs))
-        self._events = _results(runner, forward, _batches(runner, self._reader.events()))
+        self._events = _results(runner, forward_for, _batches(runner, self._reader.events()))
         self._process: int | None = None
         self._has_ended = False
 
@@ -110,11 +128,11 @@ class _Reader:
 
 
 def one_by_one(
-    runner: ClipRunner, forward: Forward, inputs: Iterable[Iterable[Clip]]
+    runner: ClipRunner, forward_for: ForwardFor, inputs: Iterable[Iterable[Clip]]
 ) -> Iterator[Iterator[Floats]]:
     """The same without reading ahead: each result is given before the next clip is asked for."""
     for clips in inputs:
-        yield (runner.submit(forward, [clip]).result()[0] for clip in clips)
+        yield (runner.submit(forward_for(clip), [clip]).result()[0] for clip in clips)
 
 
 def _without_locals(error: BaseException) -> BaseException:
@@ -150,7 +168,7 @@ def _batches(runner: ClipRunner, events: Iterable[tuple[int, Clip | _End]]) -> I
 
 
 def _results(
-    runner: ClipRunner, forward: Forward, batches: Iterable[_Pending]
+    runner: ClipRunner, forward_for: ForwardFor, batches: Iterable[_Pending]
 ) -> Iterator[tuple[int | None, Floats | _End]]:
     """Keeps the next batch queued, so that the model works while the caller decodes and writes.
 
@@ -159,18 +177,14 @@ def _results(
     queue: deque[_Pending] = deque()
 
     def finish_oldest() -> Iterator[tuple[int, Floats | _End]]:
-        batch = queue[0]
-        error = batch.results.exception() if batch.results else None
-        results = deque(batch.results.result() if batch.results and not error else [])
-        queue.popleft()
-        for number, event in batch.events:
-            yield number, (error or results.popleft()) if isinstance(event, Clip) else event
+        results = queue[0].outcomes()
+        for number, event in queue.popleft().events:
+            yield number, results.popleft() if isinstance(event, Clip) else event
 
     try:
         for batch in batches:
-            if batch.clips:
-                batch.results = _submitted(runner, forward, batch.clips)
             queue.append(batch)
+            batch.submit(runner, forward_for)
             if len(queue) > 1:
                 yield from finish_oldest()
         while queue:
@@ -178,8 +192,8 @@ def _results(
         yield None, None
     finally:
         for batch in queue:
-            if batch.results:
-                batch.results.cancel()
+            for run in batch.runs.values():
+                run.cancel()
 
 
 def _submitted(runner: ClipRunner, forward: Forward, clips: list[Clip]) -> Future[list[Floats]]:

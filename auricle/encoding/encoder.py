@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..aliases import Floats, Padding, Precision
 from ..audio.arrays import as_array, checked_rate
 from ..audio.opening import is_file, is_series_of_blocks
-from ..engine.internal import Clip, ClipRunner, Execution, device_name
+from ..engine.internal import Clip, ClipRunner, Execution, Forward, device_name
 from ..errors import AudioError, ModelError
 from ..models import Whisper
 from ..weights_tools.cache import open_model
@@ -166,7 +166,12 @@ class Encoder:
     ) -> Iterator[Iterator[Floats]]:
         run = InBatches if reads_ahead else one_by_one
         selection, sketch = selection_for(self._file.model, options), self._sketch_for(options)
-        results = run(self._runner, Sketched(selection, sketch) if sketch else selection, inputs)
+
+        def forward_for(clip: Clip) -> Forward:
+            suited = selection.suited_to(clip.values)
+            return Sketched(suited, sketch) if sketch else suited
+
+        results = run(self._runner, forward_for, inputs)
         return map(partial(finished, options=options), results)
 
     def _sketch_for(self, options: EncodeOptions) -> Sketch | None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from types import MappingProxyType, NoneType
 from typing import Any, ClassVar, get_args, get_type_hints
 
 from numpy.typing import ArrayLike
 
+from ..aliases import Floats
 from ..audio.features.front_end import FrontEnd
 from ..engine import Module, Tensor
 from ..engine.internal import Finer, with_finer
@@ -100,7 +101,11 @@ class SpeechModel(Module, ABC):
     def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
         """The input to the first block, then each block's output."""
 
-    def finer_products(self) -> list[Finer]:
+    def is_delicate(self, values: Floats) -> bool:
+        """Whether the model magnifies rounding more on this input than on most."""
+        return False
+
+    def finer_products(self, is_delicate: bool) -> list[Finer]:
         """Those whose rounding this family magnifies."""
         return []
 
@@ -109,13 +114,16 @@ class SpeechModel(Module, ABC):
         is_normed = layer == self.config.layers if final_norm is None else final_norm
         return f"state {layer}, normed" if is_normed and self.final_norm else f"state {layer}"
 
-    def __call__(self, x: Tensor, names: Sequence[str] = ()) -> list[Tensor]:
+    def __call__(
+        self, x: Tensor, names: Sequence[str] = (), is_delicate: bool = False
+    ) -> list[Tensor]:
         """These outputs, or the last hidden state. Nothing past them is traced."""
         names, found = names or [self.state_name(self.config.layers)], {}
         for name, output in self._named_outputs(x):
             found[name] = output
             if found.keys() >= {*names}:
-                return with_finer([found[name] for name in names], self, self.finer_products())
+                rules = self.finer_products(is_delicate)
+                return with_finer([found[name] for name in names], self, rules)
         raise ValueError(f"{self.architecture} has no output {({*names} - found.keys()).pop()!r}")
 
     def _named_outputs(self, x: Tensor) -> Iterator[tuple[str, Tensor]]:
@@ -135,6 +143,10 @@ class Selection:
 
     model: SpeechModel
     names: tuple[str, ...]
+    is_delicate: bool = False
+
+    def suited_to(self, values: Floats) -> Selection:
+        return replace(self, is_delicate=self.model.is_delicate(values))
 
     def __call__(self, x: Tensor) -> list[Tensor]:
-        return self.model(x, self.names)
+        return self.model(x, self.names, self.is_delicate)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
+from ..aliases import Floats
 from ..audio import SAMPLE_RATE
-from ..audio.features.waveform import Waveform
+from ..audio.features.waveform import Waveform, has_hush
 from ..engine import Module, Parameter, Tensor, gelu
 from ..engine.internal import Finer, time_norm
 from ..modules import Attention, Conv1d, LayerNorm, Linear, TransformerLayer
@@ -118,11 +119,17 @@ class Wav2Vec2(SpeechModel):
             x = block(x)
             yield x
 
-    def finer_products(self) -> list[Finer]:
+    def is_delicate(self, values: Floats) -> bool:
+        return has_hush(values[:, 0], SAMPLE_RATE)
+
+    def finer_products(self, is_delicate: bool) -> list[Finer]:
+        # Over a hush the rows round alike, and an error in any early product tips them together.
+        early = ("extractor.*", "projection", "positions", "blocks.[012].*") if is_delicate else ()
         # The first filters reject a tone or hum, and their norm brings up any rounding.
-        # Over silence, every row rounds alike in the later ones, and the first blocks' scores reach
-        # thousands. The last convolutions have few rows, so float32 costs little there.
+        # The last convolutions have few rows, so float32 costs little there. The first blocks'
+        # scores reach thousands.
         return [
+            *(Finer("fast", name, "exact") for name in early),
             Finer("fast", "extractor.[123].conv", "fine"),
             Finer("fast", "extractor.*.conv", "exact"),
             Finer("fast", "blocks.[01].attention.scores", "exact"),

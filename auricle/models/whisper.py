@@ -64,7 +64,7 @@ class Whisper(SpeechModel):
             x = block(x)
             yield x
 
-    def finer_products(self) -> list[Finer]:
+    def finer_products(self, is_delicate: bool) -> list[Finer]:
         # In a few frames, all later blocks magnify an early error. The deep models do so far more.
         early = ("conv?", "blocks.0.attention.*")
         rules = [Finer("draft", name, "fast") for name in early]

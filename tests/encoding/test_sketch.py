@@ -105,6 +105,14 @@ def test_every_clip_of_the_check_is_sketched_and_the_worst_counts(toy, cache, mo
     assert len(found) > 1 and np.min(found) > 0
 
 
+def test_a_hopeless_model_is_refused_without_trying_more_landmarks(toy, cache, monkeypatch):
+    tried = []
+    monkeypatch.setattr(calibration._Trial, "errors", lambda *_: tried.append(1) or np.ones(4) / 2)
+    with pytest.raises(ModelError, match=r"50\.0% on the median clip"):
+        auricle.load(toy.path).encode_many([], padding="sketch")
+    assert len(tried) == 1
+
+
 def test_of_processes_that_start_at_once_one_calibrates(toy, cache):
     script = f"""if True:
         import auricle, numpy

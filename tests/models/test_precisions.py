@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import auricle
+from auricle.audio.features.waveform import has_hush
 from auricle.tools.workloads import read_samples, speech, telephone_sounds
 
 from ..support import toys
@@ -26,23 +27,26 @@ def test_whisper_on_tones_hum_silence_and_muted_speech():
     assert errors("openai/whisper-tiny", "fast", telephone_sounds()).max() <= 5e-3
 
 
-def test_wav2vec2_on_tones_hum_and_silence():
-    assert errors("facebook/wav2vec2-base-960h", "fast", telephone_sounds()[:-1]).max() <= 1e-2
+def test_wav2vec2_on_tones_hum_silence_and_muted_speech():
+    *others, muted = telephone_sounds()
+    levels = [np.round(muted * gain * 32768) / 32768 for gain in (1, 0.7, 0.33, 0.2)]
+    assert errors("facebook/wav2vec2-base-960h", "fast", others + levels).max() <= 1e-2
 
 
-@pytest.mark.xfail(reason="a known miss, at some levels: see docs/models.md", raises=AssertionError)
-def test_wav2vec2_on_muted_synthetic_speech():
-    clips = [np.round(telephone_sounds()[-1] * gain * 32768) / 32768 for gain in (1, 0.7, 0.33)]
-    assert errors("facebook/wav2vec2-base-960h", "fast", clips).max() <= 1e-2
+def test_a_hush_changes_no_batch_mates_bits(tmp_path, tuned_kernels):
+    encoder = auricle.load(toys.wav2vec2().save(tmp_path), device="cpu")
+    plain, hushed = toys.sound(1), toys.sound(1, seed=1) * (np.arange(16000) < 9000)
+    assert [has_hush(clip, 16000) for clip in (plain, hushed, hushed[:12000])] == [0, 1, 0]
+    clips = [plain, hushed, plain[:9000], hushed[::-1]]
+    for clip, together in zip(clips, encoder.encode_many(clips, **EVERY_LAYER), strict=True):
+        np.testing.assert_array_equal(together, encoder.encode(clip, **EVERY_LAYER))
 
 
 def test_wav2vec2_on_real_speech_with_a_muted_second(recordings):
     gate = np.sin(np.pi * np.arange(48000) / 16000) > 0
     clips = [read_samples(file, end=3) for file in sorted((recordings / "speech").iterdir())]
     found = errors("facebook/wav2vec2-base-960h", "fast", [x * gate[: len(x)] for x in clips])
-    assert np.median(found, 0).max() <= 3e-3
-    if found.max() > 1e-2:
-        pytest.xfail("the worst clip is a known miss: see docs/models.md")
+    assert np.median(found, 0).max() <= 3e-3 and found.max() <= 1e-2
 
 
 def test_draft_on_real_speech(recordings):

@@ -41,8 +41,7 @@ def test_budget_on_synthetic_speech(oracle, model, tmp_path):
 @every_model
 def test_budget_on_tones_hum_and_silence(oracle, model, tmp_path):
     files = []
-    # The last is a known miss of wav2vec2's, which tests/models/test_precisions.py keeps in sight.
-    for index, sound in enumerate(telephone_sounds()[: None if "whisper" in model else -1]):
+    for index, sound in enumerate(telephone_sounds()):
         soundfile.write(file := tmp_path / f"{index}.wav", sound, 16000, "FLOAT")
         files.append(file)
     worst_only = {

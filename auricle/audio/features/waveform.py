@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...aliases import Floats, Padding
 from .front_end import FrontEnd
 
 _DEFAULT_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 30, 120
+_HUSH_TENTHS, _HUSH_DECIBELS = 3, -50
+
+
+def has_hush(samples: Floats, rate: int) -> bool:
+    """Whether some stretch is far fainter than the whole, as where a line is muted."""
+    tenth = rate // 10
+    if len(samples) < _HUSH_TENTHS * tenth:
+        return False
+    powers = samples[: len(samples) // tenth * tenth].reshape(-1, tenth).var(1)
+    faintest = sliding_window_view(powers, _HUSH_TENTHS).max(1).min()
+    return bool(faintest <= powers.mean() * 10 ** (_HUSH_DECIBELS / 10))
 
 
 class Waveform(FrontEnd):

@@ -58,6 +58,12 @@ def calibrate(file: ModelFile, threads: int | None, step_done: Callable[[], obje
                 best = arrays | {"errors": errors}
             if is_within and median <= _ENOUGH / file.model.config.layers:
                 break
+            # No model's error has fallen as fast as the square of the landmarks.
+            if (
+                median * (arrays["positions"].shape[1] / window / _LANDMARK_SHARES[-1]) ** 2
+                > BUDGET[0]
+            ):
+                break
     return best or {"errors": errors}
 
 
