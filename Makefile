@@ -55,9 +55,11 @@ $(VENV)/.test-tools: $(VENV)/.installed
 	$(BIN)/pip install -e ".[test,lint]"
 	touch $@
 
+# torchaudio's libraries want PyTorch's CUDA build, and nothing here needs them.
 $(PEERS)/.reference: tests/reference/requirements.txt
 	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --no-compile -r $<
+	rm -f $(PEERS)/lib/*/site-packages/torchaudio/lib/*.so
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers.txt $(PEERS)/.reference

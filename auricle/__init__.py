@@ -9,6 +9,7 @@ from .errors import AudioError, AuricleError, AuricleWarning, CorpusError, Devic
 if TYPE_CHECKING:
     from .corpus.batch_encoder import BatchEncoder
     from .corpus.job import embed
+    from .corpus.results import read
     from .encoding.encoder import Encoder, load
     from .engine.internal import devices
     from .weights_tools.convert import convert
@@ -27,12 +28,14 @@ __all__ = [
     "devices",
     "embed",
     "load",
+    "read",
 ]
 
 # Imported on first use, so that `auricle --help` does not wait for NumPy and ggml.
 _HOMES = {
     "BatchEncoder": ".corpus.batch_encoder",
     "embed": ".corpus.job",
+    "read": ".corpus.results",
     "Encoder": ".encoding.encoder",
     "load": ".encoding.encoder",
     "devices": ".engine.internal",

@@ -1,7 +1,8 @@
-"""A corpus job's overheads: against the encoder alone, and at 100,000 files."""
+"""A corpus job's overheads: against the encoder alone, at 100,000 files, and on segments."""
 
 import argparse
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -12,6 +13,14 @@ from processes import AURICLE, SAMPLE, in_child, measure
 
 # A model so small that the job's own bookkeeping is most of the work.
 SMALL_MODEL = Path(__file__).parents[1] / "tests/data/whisper-format-1.gguf"
+WRITE_LONG_FILE = """
+import sys, soundfile, soxr
+from auricle.tools.workloads import speech
+piece = soxr.resample(speech(10), 16000, 44100)
+with soundfile.SoundFile(sys.argv[1], "w", 44100, 1) as file:
+    for _ in range(int(sys.argv[2]) // 10):
+        file.write(piece)
+"""
 
 
 def throughput(folder, model, files=24, rounds=3):
@@ -77,12 +86,38 @@ def scale(folder, count):
         print(f"{count:7,} files, {name:10}{seconds:7.1f} s{memory:5.0f} MiB", flush=True)
 
 
+def segments(folder, model, rounds=3):
+    """Shuffled 3 s rows that cover a file, against one pass over it in windows of 3 s and of 30."""
+    for suffix in ("flac", "mp3"):
+        for count in (100, 1000):
+            audio, manifest = folder / f"{count}.{suffix}", folder / "rows.csv"
+            in_child(WRITE_LONG_FILE, audio, 3 * count)
+            starts = random.Random(0).sample(range(0, 3 * count, 3), count)
+            manifest.write_text(
+                "path,start,end\n" + "".join(f"{audio},{s},{s + 3}\n" for s in starts)
+            )
+            common = ["-o", folder / "out", "-m", model, "--padding", 0, "--overwrite"]
+            jobs = {"rows": [manifest], "3 s": [audio, "--window", 3], "30 s": [audio]}
+            runs = [
+                {name: measure(AURICLE, "embed", *job, *common) for name, job in jobs.items()}
+                for _ in range(rounds)
+            ]
+            seconds, memory = map(statistics.median, zip(*(x["rows"] for x in runs), strict=True))
+            line = f"{suffix:5}{count:5} rows {seconds:6.1f} s {memory:4.0f} MiB"
+            for name in ("3 s", "30 s"):
+                ratio = statistics.median(run["rows"][0] / run[name][0] for run in runs)
+                line += f", {ratio:.2f} of a pass in windows of {name}"
+            print(line, flush=True)
+
+
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("what", choices=["throughput", "scale"])
+parser.add_argument("what", choices=["throughput", "scale", "segments"])
 parser.add_argument("--model", default="openai/whisper-base")
 arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as scratch:
     if arguments.what == "throughput":
         sys.exit(throughput(Path(scratch), arguments.model))
+    if arguments.what == "segments":
+        sys.exit(segments(Path(scratch), arguments.model))
     for count in (10_000, 100_000):
         scale(Path(scratch), count)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..aliases import Floats
 from ..errors import AudioError
-from .recording import BLOCK_FRAMES, MAX_CHANNELS, MAX_RATE, MIN_RATE, Recording, warn
+from .recording import BLOCK_FRAMES, MAX_CHANNELS, MAX_RATE, MIN_RATE, Block, Recording, warn
 
 _MOST_SPEAKERS = 8
 
@@ -30,11 +30,30 @@ def array_recording(name: str, samples: Any, rate: Any, is_bare: bool) -> Record
             f"shape {array.shape} is taken for {min(array.shape)} channels, and averaged; for a "
             "batch of clips use encode_many, and for one channel index it or pass channel="
         )
-    return Recording(name, rate, _blocks(name, [array]), max(array.shape) / rate, doubt)
+    cursor = _Cursor(next(_as_frames(name, [array]), array[:0]), rate)
+    return Recording(name, cursor.blocks(), max(array.shape) / rate, cursor.skip, doubt)
 
 
 def live_recording(name: str, arrays: Iterable[Any], rate: Any) -> Recording:
-    return Recording(name, checked_rate(rate), _blocks(name, arrays, live=True))
+    checked, each = checked_rate(rate), _as_frames(name, arrays, live=True)
+    cursors = (_Cursor(frames, checked) for frames in each)
+    return Recording(name, (block for cursor in cursors for block in cursor.blocks()))
+
+
+class _Cursor:
+    """Gives an array of shape (frames, channels) a block at a time."""
+
+    def __init__(self, frames: NDArray[Any], rate: float) -> None:
+        self._rest, self._rate = frames, rate
+
+    def blocks(self) -> Iterator[Block]:
+        while len(self._rest):
+            frames, self._rest = self._rest[:BLOCK_FRAMES], self._rest[BLOCK_FRAMES:]
+            yield Block(_scaled(frames), self._rate)
+
+    def skip(self, frames: int) -> int:
+        skipped, self._rest = min(frames, len(self._rest)), self._rest[frames:]
+        return skipped
 
 
 def as_array(values: Any) -> NDArray[Any]:
@@ -56,7 +75,7 @@ def checked_rate(rate: Any) -> float:
     return float(rate)
 
 
-def _blocks(name: str, arrays: Iterable[Any], live: bool = False) -> Iterator[Floats]:
+def _as_frames(name: str, arrays: Iterable[Any], live: bool = False) -> Iterator[NDArray[Any]]:
     layout: tuple[int, int] | None = None
     scale_is_known = False
     for samples in arrays:
@@ -74,10 +93,8 @@ def _blocks(name: str, arrays: Iterable[Any], live: bool = False) -> Iterator[Fl
         channel_axis, channels = layout = layout or _channel_layout(name, array.shape)
         if array.shape[channel_axis] != channels:
             raise AudioError(f"{name}: a block of shape {array.shape} follows {channels} channels")
-        frames = array if channel_axis == 1 else array.T
         scale_is_known = scale_is_known or _check_integer_scale(name, array)
-        for first in range(0, len(frames), BLOCK_FRAMES):
-            yield _scaled(frames[first : first + BLOCK_FRAMES])
+        yield array if channel_axis == 1 else array.T
 
 
 def _check_integer_scale(name: str, array: NDArray[Any]) -> bool:

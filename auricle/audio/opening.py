@@ -8,27 +8,30 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any, BinaryIO
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from ..errors import AudioError
 from ..files import cause_of
 from .arrays import array_recording, live_recording
-from .recording import Recording
+from .recording import Recording, no_such_track, silenced
+
+if TYPE_CHECKING:
+    from .decoding import Description
 
 _BYTES = (bytes, bytearray, memoryview)
 
 
 @contextmanager
 def open_audio(
-    audio: Any, sample_rate: float | None = None, live: bool = False
+    audio: Any, sample_rate: float | None = None, live: bool = False, track: int | None = None
 ) -> Iterator[Recording]:
     """`sample_rate` is for bare arrays: everything else carries its own."""
     is_bare = not isinstance(audio, Mapping) and not hasattr(audio, "get_all_samples")
     if isinstance(audio, Mapping):
-        audio, sample_rate = _from_dataset(audio, sample_rate)
+        audio, sample_rate = from_dataset(audio, sample_rate)
     elif hasattr(audio, "get_all_samples"):
         # The decoder object that `datasets` yields from version 4 on.
         decoded = audio.get_all_samples()
@@ -37,17 +40,38 @@ def open_audio(
     if is_file(audio):
         from .decoding import decode
 
-        name = _name_of(audio)
-        with ExitStack() as stack:
-            try:
-                file = _seekable_file(audio, stack)
-            except OSError as error:
-                raise AudioError(f"{name}: {cause_of(error)}") from None
-            yield stack.enter_context(decode(name, file))
-    elif live:
-        yield live_recording("the audio stream", audio, sample_rate)
+        with _opened(audio) as (name, file), decode(name, file, track) as recording:
+            yield recording
+        return
+    name = "the audio stream" if live else "the audio array"
+    if track:
+        raise no_such_track(name, track, 1)
+    if live:
+        yield live_recording(name, audio, sample_rate)
     else:
-        yield array_recording("the audio array", audio, sample_rate, is_bare)
+        yield array_recording(name, audio, sample_rate, is_bare)
+
+
+def description_of(path: str, track: int | None = None) -> Description | None:
+    """None if it cannot be read as audio. It warns of nothing: that is left to the reading."""
+    from .decoding import describe
+
+    if not os.path.isfile(path):
+        return None
+    with suppress(AudioError), silenced(), _opened(path) as (name, file):
+        return describe(name, file, track)
+    return None
+
+
+@contextmanager
+def _opened(audio: Any) -> Iterator[tuple[str, BinaryIO]]:
+    name = _name_of(audio)
+    with ExitStack() as stack:
+        try:
+            file = _seekable_file(audio, stack)
+        except OSError as error:
+            raise AudioError(f"{name}: {cause_of(error)}") from None
+        yield name, file
 
 
 def is_file(audio: Any) -> bool:
@@ -61,7 +85,7 @@ def is_series_of_blocks(audio: Any) -> bool:
     return isinstance(audio, Iterable) and not whole
 
 
-def _from_dataset(entry: Mapping[str, Any], sample_rate: float | None) -> tuple[Any, Any]:
+def from_dataset(entry: Mapping[str, Any], sample_rate: float | None) -> tuple[Any, Any]:
     rates = [rate for key in ("sampling_rate", "sample_rate") if (rate := entry.get(key))]
     if len(rates) == 2 and rates[0] != rates[1]:
         raise ValueError(f"an audio dict has sampling_rate {rates[0]}, but sample_rate {rates[1]}")

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..aliases import Floats
 from ..errors import AudioError, AuricleWarning
@@ -13,19 +16,34 @@ MIN_RATE, MAX_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
 MAX_CLAIMED_HOURS = 240
 BLOCK_FRAMES = 1 << 16
+_is_silenced = ContextVar("is_silenced", default=False)
+
+
+class Block(NamedTuple):
+    """`samples` have the shape (frames, channels). Both the channels and the rate may change
+    midway, as in a broadcast."""
+
+    samples: Floats
+    rate: float
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
 
 
 @dataclass(frozen=True)
 class Recording:
-    """`blocks` have the shape (frames, channels). `seconds` is a guess, for progress bars.
+    """`seconds` is a guess, for progress bars.
 
+    `skip` passes over at most so many frames after the last block, and says how many. It does so
+    only where later blocks then hold what they would have held.
     `doubt` says why its channels may be no channels, for a caller that is about to mix them.
     """
 
     name: str
-    rate: float
-    blocks: Iterator[Floats]
+    blocks: Iterator[Block]
     seconds: float | None = None
+    skip: Callable[[int], int] = lambda frames: 0
     doubt: str | None = None
 
 
@@ -43,6 +61,22 @@ def check_claims(name: str, rate: float, channels: int, seconds: float | None) -
         )
 
 
+def no_such_track(name: str, track: int, count: int) -> AudioError:
+    return AudioError(f"{name}: there is no sound track {track}, only 0 to {count - 1}")
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Unlike a filter of `warnings`, this holds for one thread only."""
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
 def warn(name: str, message: str) -> None:
+    if _is_silenced.get():
+        return
     # With no registry it shows every time: different arrays share one name, and so one message.
     warnings.warn_explicit(f"{name}: {message}", AuricleWarning, "auricle", 0, "auricle.audio")

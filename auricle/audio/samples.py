@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from ..aliases import Floats
 from ..errors import AudioError
-from .recording import Recording, warn
+from .mixing import Mixer
+from .recording import BLOCK_FRAMES, Block, Recording
 
-# Lossy decoders and float files overshoot 1, but never this far.
-_LOUDEST_PLAUSIBLE = 16.0
-# Beyond this, sums of samples or of their squares could leave float32's range.
-_LOUDEST_USABLE = 1e12
-_CANCELLED_SHARE = 1e-3
+# soxr works in blocks of its own, so a sample's last bits depend on some way around it.
+_RESAMPLER_REACH_SECONDS = 8
 
 
 def model_samples(
@@ -26,87 +26,148 @@ def model_samples(
     channel: int | None = None,
 ) -> Iterator[Floats]:
     """Blocks of samples. A segment is cut after resampling, so it equals a slice of the whole."""
-    first = round((start or 0) * rate)
-    last = math.inf if end is None else round(end * rate)
-    position = 0
-    for block in _resampled(_mono(recording, channel), recording.rate, rate):
-        wanted = block[max(first - position, 0) : int(min(last - position, len(block)))]
-        position += len(block)
-        if len(wanted):
-            yield wanted
-        if position >= last:
+    return Pass(recording, rate, [channel]).segment(start, end, channel)
+
+
+class Pass:
+    """One pass over a recording, for segments of these channels in the order of their starts.
+
+    It holds on to as many as `memory` samples of a segment, for later ones that overlap it.
+    """
+
+    def __init__(
+        self, recording: Recording, rate: int, channels: Iterable[int | None], memory: int = 0
+    ) -> None:
+        self.recording, self._rate = recording, rate
+        self._lanes = {channel: _Lane(Mixer(recording.name, channel), rate) for channel in channels}
+        self.channels = self._lanes.keys()
+        self._memory = memory // len(self._lanes)
+        self._earliest = self._frames = 0
+        self._own_rate = 0.0
+        self._has_ended = self._is_broken = False
+
+    def can_give(self, start: float | None, channel: int | None) -> bool:
+        if self._is_broken or not (lane := self._lanes.get(channel)):
+            return False
+        # A new pass may skip what is wrong, unless that is at the very start.
+        is_stuck = lane.error is not None and lane.end > 0
+        return not is_stuck and round((start or 0) * self._rate) >= self._earliest
+
+    def segment(
+        self, start: float | None, end: float | None, channel: int | None
+    ) -> Iterator[Floats]:
+        lane, rate = self._lanes[channel], self._rate
+        first = position = round((start or 0) * rate)
+        last = math.inf if end is None else round(end * rate)
+        while position < last:
+            self._forget_before(max(first, position - self._memory))
+            if position < lane.end:
+                samples = lane.samples_from(position)
+                yield (samples := samples[: int(min(last - position, len(samples)))])
+                position += len(samples)
+            elif lane.error:
+                raise AudioError(lane.error)
+            elif self._has_ended:
+                break
+            else:
+                self._advance(position)
+        if lane.end == 0:
+            raise AudioError(f"{self.recording.name}: holds no samples")
+        if position == first:
+            raise past_the_end(self.recording.name, start or 0, lane.end / rate)
+
+    def _forget_before(self, position: int) -> None:
+        self._earliest = max(self._earliest, position)
+        for lane in self._lanes.values():
+            lane.forget_before(self._earliest)
+
+    def _advance(self, wanted: int) -> None:
+        self._is_broken = True
+        reach = 0 if self._own_rate == self._rate else _RESAMPLER_REACH_SECONDS
+        unwanted = int((wanted / self._rate - reach) * self._own_rate) - self._frames - 1
+        if unwanted > BLOCK_FRAMES and (skipped := self.recording.skip(unwanted)):
+            self._frames += skipped
+            for lane in self._lanes.values():
+                lane.skip(skipped)
+        if block := next(self.recording.blocks, None):
+            self._frames, self._own_rate = self._frames + len(block.samples), block.rate
+        for lane in self._lanes.values():
+            lane.add(block)
+        self._has_ended, self._is_broken = not block, False
+
+
+def past_the_end(name: str, start: float, seconds: float) -> AudioError:
+    return AudioError(f"{name}: start={start:g} is past the end, at {seconds:.3f} s")
+
+
+class _Lane:
+    """One channel or the mean of all, at the model's rate. It holds the samples up to `end`."""
+
+    def __init__(self, mixer: Mixer, rate: int) -> None:
+        self._mixer, self._rate = mixer, rate
+        self._resampler = _Resampler(rate, rate)
+        self._held: deque[tuple[int, Floats]] = deque()
+        self.end = 0
+        self.error: str | None = None
+
+    def add(self, block: Block | None) -> None:
+        """None is the end of the recording."""
+        if self.error:
             return
-    if position == 0:
-        raise AudioError(f"{recording.name}: holds no samples")
-    if position <= first:
-        raise AudioError(
-            f"{recording.name}: start={start:g} is past the end, at {position / rate:.3f} s"
-        )
+        if not block or block.rate != self._resampler.own_rate:
+            self._hold(self._resampler.rest())
+            self._resampler = _Resampler(block.rate if block else self._rate, self._rate)
+        try:
+            if block and len(block.samples):
+                self._hold(self._resampler(self._mixer(block)))
+        except AudioError as error:
+            self.error = str(error)
+
+    def skip(self, frames: int) -> None:
+        self._mixer.seconds += frames / self._resampler.own_rate
+        self.end += self._resampler.skip(frames)
+
+    def samples_from(self, position: int) -> Floats:
+        """As far as the end of their block."""
+        return next(x[position - first :] for first, x in reversed(self._held) if first <= position)
+
+    def forget_before(self, position: int) -> None:
+        while self._held and self._held[0][0] + len(self._held[0][1]) <= position:
+            self._held.popleft()
+
+    def _hold(self, samples: Floats) -> None:
+        if len(samples):
+            self._held.append((self.end, samples))
+            self.end += len(samples)
 
 
-def _mono(recording: Recording, channel: int | None) -> Iterator[Floats]:
-    name, seen, too_loud, cancelled = recording.name, 0, False, False
-    for block in recording.blocks:
-        if channel is not None:
-            if channel >= block.shape[1]:
-                raise AudioError(
-                    f"{name}: there is no channel {channel}, only 0 to {block.shape[1] - 1}"
-                )
-            block = block[:, channel : channel + 1]
-        if not len(block):
-            continue
-        peak = _checked_peak(name, block, seen / recording.rate, recording.rate)
-        if peak > _LOUDEST_PLAUSIBLE and not too_loud:
-            too_loud = True
-            warn(
-                name, f"samples peak at {peak:.0f}, not within -1 to 1; are they unscaled integers?"
-            )
-        mono = _mean_of_channels(block)
-        if block.shape[1] > 1 and not cancelled and _cancels(block, mono):
-            cancelled = True
-            warn(name, "the channels cancel out, being opposite in phase; pick one with channel=0")
-        seen += len(block)
-        yield mono
+class _Resampler:
+    def __init__(self, own_rate: float, rate: int) -> None:
+        self.own_rate, self._rate = own_rate, rate
+        self._taken = self._given = 0
+        self._stream: Any = None
+        if own_rate != rate:
+            import soxr
 
+            self._stream = soxr.ResampleStream(own_rate, rate, 1, dtype="float32", quality="HQ")
 
-def _checked_peak(name: str, block: Floats, seconds: float, rate: float) -> float:
-    peak = float(np.abs(block).max())
-    if not peak <= _LOUDEST_USABLE:
-        frame, channel = np.argwhere(~(np.abs(block) <= _LOUDEST_USABLE))[0]
-        raise AudioError(
-            f"{name}: the sample at {seconds + frame / rate:.3f} s is {block[frame, channel]:g}; "
-            "audio cannot hold NaN, infinite or astronomical values"
-        )
-    return peak
+    def __call__(self, samples: Floats) -> Floats:
+        resampled: Floats = self._stream.resample_chunk(samples) if self._stream else samples
+        self._taken, self._given = self._taken + len(samples), self._given + len(resampled)
+        return resampled
 
+    def skip(self, frames: int) -> int:
+        """Silence takes their place, so that soxr's blocks fall where they would have."""
+        if not self._stream:
+            return frames
+        silence = np.zeros(BLOCK_FRAMES, np.float32)
+        return sum(len(self(silence[:left])) for left in range(frames, 0, -BLOCK_FRAMES))
 
-def _mean_of_channels(block: Floats) -> Floats:
-    if block.shape[1] == 2:
-        # The same bits as the mean, ten times sooner.
-        return (block[:, 0] + block[:, 1]) / np.float32(2)
-    # Always a copy: a live source may reuse its buffer.
-    return block[:, 0].copy() if block.shape[1] == 1 else block.mean(axis=1, dtype=np.float32)
-
-
-def _cancels(block: Floats, mono: Floats) -> bool:
-    mean_energy = np.einsum("tc,tc->", block, block) / block.shape[1]
-    audible = len(block) >= 64 and mean_energy > 1e-7 * len(block)
-    return bool(audible and np.einsum("t,t->", mono, mono) < _CANCELLED_SHARE * mean_energy)
-
-
-def _resampled(blocks: Iterable[Floats], own_rate: float, rate: int) -> Iterator[Floats]:
-    if own_rate == rate:
-        yield from blocks
-        return
-    import soxr
-
-    resampler = soxr.ResampleStream(own_rate, rate, 1, dtype="float32", quality="HQ")
-    taken = given = 0
-    for block in blocks:
-        resampled = resampler.resample_chunk(block)
-        taken, given = taken + len(block), given + len(resampled)
-        yield resampled
-    tail = resampler.resample_chunk(np.empty(0, np.float32), last=True)
-    # librosa's count, with its rounding.
-    missing = math.ceil(taken * (rate / own_rate)) - given
-    yield np.pad(tail[:missing], (0, max(missing - len(tail), 0)))
+    def rest(self) -> Floats:
+        nothing = np.empty(0, np.float32)
+        if not self._stream:
+            return nothing
+        tail = self._stream.resample_chunk(nothing, last=True)
+        # librosa's count, with its rounding.
+        missing = math.ceil(self._taken * (self._rate / self.own_rate)) - self._given
+        return np.pad(tail[:missing], (0, max(missing - len(tail), 0)))

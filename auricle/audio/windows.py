@@ -3,27 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ..aliases import Floats
 
 
-def windows(blocks: Iterable[Floats], size: int, step: int) -> Iterator[Floats]:
-    """Runs of `size` samples, `step` apart, each as soon as it is whole. The last may be shorter.
+class Window(NamedTuple):
+    start: int
+    samples: Floats
+    is_last: bool
 
-    It is left out if it would hold nothing new.
+
+def windows(
+    blocks: Iterable[Floats], size: int, step: int, first_end: int, waits: bool = False
+) -> Iterator[Window]:
+    """Runs of at most `size` samples that end at `first_end`, and then `step` apart.
+
+    The last is cut short. Each comes as soon as it is whole, and again as the last if nothing
+    follows it. `waits` spares that, by waiting for the next sample.
     """
     waiting: list[Floats] = []
-    count = already_seen = 0
+    start, end, count = 0, first_end, 0
+    latest: Window | None = None
     for block in blocks:
         waiting.append(block)
         count += len(block)
-        if count >= size:
+        if count >= end + waits:
             samples = np.concatenate(waiting)
-            while len(samples) >= size:
-                yield samples[:size]
-                samples = samples[step:]
-            waiting, count, already_seen = [samples.copy()], len(samples), size - step
-    if count > already_seen:
-        yield np.concatenate(waiting)
+            while count >= end + waits:
+                yield (latest := Window(start, samples[: end - start], False))
+                end += step
+                dropped = max(end - size, 0) - start
+                start, samples = start + dropped, samples[dropped:]
+            waiting = [samples.copy()]
+    if latest and count == end - step:
+        yield latest._replace(is_last=True)
+    elif count:
+        yield Window(start, np.concatenate(waiting), True)

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ..corpus.job import Report
 
 _JOB_FLAGS = ("keep_extension", "keep_path", "overwrite", "shard", "ray")
+_LIST_FLAGS = ("root", "columns", "in_context")
 
 
 def _shard(
@@ -30,6 +32,19 @@ def _shard(
     if not (match := re.fullmatch(r"(\d+)/(\d+)", text)):
         raise click.BadParameter("expected I/N, such as 3/8")
     return int(match[1]), int(match[2])
+
+
+def _columns(
+    context: click.Context, flag: click.Parameter, text: str | None
+) -> dict[str, str] | None:
+    if text is None:
+        return None
+    # A comma parts two of them only before a role, since a heading may hold one.
+    pairs = [part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text)]
+    columns = {role.strip().lower(): column.strip() for role, _, column in pairs}
+    if not all(sign for _, sign, _ in pairs) or len(columns) < len(pairs):
+        raise click.BadParameter("expected ROLE=COLUMN for each role, such as path=wav,start=tmin")
+    return columns
 
 
 @click.command()
@@ -56,6 +71,19 @@ def _shard(
         show_default=True,
         help="Of the stored features.",
     ),
+    click.option("--root", metavar="FOLDER", help="Where a manifest's relative paths start."),
+    click.option(
+        "--columns",
+        metavar="ROLE=COLUMN,...",
+        callback=_columns,
+        help="A manifest's path, id, start, end, duration or channel: by heading, or by number "
+        "from 1 if it has no header. For other units, start_ms, start_sample and so on.",
+    ),
+    click.option(
+        "--in-context",
+        is_flag=True,
+        help="Encode each recording whole, and --pool over each of its rows.",
+    ),
     click.option("--keep-extension", is_flag=True, help="Name outputs a.wav.npy, not a.npy."),
     click.option("--keep-path", is_flag=True, help="Name outputs by each input's whole path."),
     click.option("--overwrite", is_flag=True, help="Redo everything, dropping earlier results."),
@@ -73,7 +101,9 @@ def embed(inputs: tuple[str, ...], output: str | None, quiet: bool, **options: A
     """Write the features of audio files.
 
     An INPUT is an audio or video file, - for stdin, a folder, a quoted glob, a .txt list of paths,
-    or a .csv, .tsv or .jsonl manifest. A job over many files resumes when it is run again.
+    a .csv, .tsv or .jsonl manifest, a toolkit's list (NeMo, SpeechBrain, fairseq, Lhotse, Kaldi,
+    Common Voice, RTTM, TextGrid), or a .tar or .parquet shard. A job over many files resumes when
+    it is run again.
 
     \b
     auricle embed talk.flac -o talk.npy
@@ -82,8 +112,13 @@ def embed(inputs: tuple[str, ...], output: str | None, quiet: bool, **options: A
     auricle embed clips.csv -o vectors.parquet --pool mean
     """
     from ..corpus.array_files import ARRAY_FORMATS
-    from ..corpus.discovery import is_glob, is_single_file
+    from ..corpus.inputs.discovery import is_single_file
+    from ..corpus.inputs.searching import is_glob
+    from ..encoding.sketch.store import shows_progress
 
+    click.get_current_context().call_on_close(
+        partial(shows_progress.reset, shows_progress.set(not quiet))
+    )
     is_one = len(inputs) == 1 and is_single_file(inputs[0])
     if output is None and is_one and not is_glob(inputs[0]) and inputs != ("-",):
         output = f"{Path(inputs[0]).stem}.{options['format'] or 'npy'}"
@@ -96,10 +131,14 @@ def embed(inputs: tuple[str, ...], output: str | None, quiet: bool, **options: A
             raise click.UsageError("a glob's files go to a folder or a table, not to one array")
         if options["shard"] or options["ray"]:
             raise click.UsageError("--shard and --ray need an output folder or table")
+        if any(options[name] for name in _LIST_FLAGS):
+            raise click.UsageError("--root, --columns and --in-context are for a list of files")
         named = suffix if suffix in ARRAY_FORMATS else None
         if named and options["format"] not in (None, named):
             raise click.UsageError(f"--format {options['format']} contradicts the name {output}")
-        options = {name: value for name, value in options.items() if name not in _JOB_FLAGS}
+        options = {
+            name: value for name, value in options.items() if name not in _JOB_FLAGS + _LIST_FLAGS
+        }
         _embed_one(
             inputs[0], output, quiet, **options | {"format": named or options["format"] or "npy"}
         )
@@ -113,7 +152,9 @@ def _embed_one(
     audio: str, output: str, quiet: bool, format: str, dtype: str, **options: Any
 ) -> None:
     from ..corpus.array_files import write_array
-    from ..encoding.encoder import load, pieces_of
+    from ..corpus.settings import metadata_of, settings_of
+    from ..encoding.encoder import load, model_file_of, origin_of, pieces_of
+    from ..encoding.options import checked_options
     from ..encoding.pipeline import Input
 
     if output == "-" and sys.stdout.isatty():
@@ -125,12 +166,17 @@ def _embed_one(
     with usage_errors():
         encoder = load(**{name: options.pop(name) for name in LOAD_FLAGS})
         pieces = pieces_of(encoder, given, options)
+    metadata = None
+    if format == "safetensors":
+        model, (source, execution) = model_file_of(encoder), origin_of(encoder)
+        settings = settings_of(model, execution, checked_options(model, options))
+        metadata = metadata_of(source.name, settings | {"dtype": dtype}, encoder.frame_rate)
 
     path = None if output == "-" else Path(output)
     spool = path.parent if path and (path.is_file() or not path.exists()) else None
     try:
         with progress, replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
-            write_array(file, pieces, format, dtype, spool)
+            write_array(file, pieces, format, dtype, spool, metadata)
             file.flush()
     except OSError as error:
         raise AuricleError(f"{output}: cannot be written: {cause_of(error)}") from None

@@ -19,7 +19,7 @@ from .printing import say
     "-o", "--output", type=Path, help="A .png, .svg or .pdf file.  [default: NAME.png, here]"
 )
 @click.option(
-    "--manifest", type=Path, help="For a table: the manifest that has the --color column."
+    "--manifest", type=Path, help="For a table that lacks the --color column: a manifest with it."
 )
 @click.option("--color", "--colour", metavar="COLUMN", help="For a table: colour by this column.")
 @click.option("--method", type=click.Choice(["pca", "tsne"]), default="pca", show_default=True)
@@ -37,7 +37,7 @@ def plot(
 
     \b
     auricle plot talk.flac -o talk.png --layers 0,-1
-    auricle plot vectors.parquet --manifest clips.csv --color speaker -o map.png
+    auricle plot vectors.parquet --color speaker -o map.png
     """
     if not find_spec("matplotlib"):
         raise AuricleError("plots need matplotlib: install Auricle with its extra, `plot`")
@@ -49,8 +49,8 @@ def plot(
     is_table = source.suffix.lower()[1:] in TABLE_FORMATS
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.UsageError("the output must end in .png, .svg or .pdf")
-    if bool(manifest) != bool(color) or (color and not is_table):
-        raise click.UsageError("--manifest and --color go together, and with a pooled table")
+    if (manifest and not color) or (color and not is_table):
+        raise click.UsageError("--manifest goes with --color, and --color with a pooled table")
     with usage_errors():
         if is_table:
             plots.plot_table(source, output, method, manifest, color)

@@ -6,15 +6,16 @@ import json
 import shutil
 import struct
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.lib.format import write_array_header_1_0
+from numpy.lib.format import read_array_header_1_0, read_magic, write_array_header_1_0
 from numpy.typing import NDArray
 
+from ..aliases import Shape
 from ..errors import AuricleError
 
 ARRAY_FORMATS = ("npy", "safetensors")
@@ -37,8 +38,9 @@ def write_array(
     format: str,
     dtype: str,
     spool: Path | None = None,
-) -> None:
-    """Writes pieces joined on the frame axis. The file need not be seekable.
+    metadata: Mapping[str, str] | None = None,
+) -> Shape:
+    """Writes pieces joined on the frame axis, and returns the shape. The file need not be seekable.
 
     The header holds the number of frames, and each layer's frames lie together, so an input of
     several windows waits in unnamed files in `spool`, one for each layer.
@@ -46,9 +48,9 @@ def write_array(
     stored = (cast_to(piece, dtype) for piece in pieces)
     first, piece = next(stored), next(stored, None)
     if piece is None:
-        _write_header(file, first.shape, format, first.dtype)
+        _write_header(file, first.shape, format, first.dtype, metadata)
         file.write(first.data)
-        return
+        return first.shape
 
     with ExitStack() as stack:
         layers = first.shape[0] if first.ndim == 3 else 1
@@ -63,21 +65,43 @@ def write_array(
         outer, width, element = first.shape[:-2], first.shape[-1], first.dtype
         del first, piece
         frames += sum(map(put_aside, stored))
-        _write_header(file, (*outer, frames, width), format, element)
+        _write_header(file, (*outer, frames, width), format, element, metadata)
         for layer_file in waiting:
             layer_file.seek(0)
             shutil.copyfileobj(layer_file, file)
             layer_file.close()
+    return (*outer, frames, width)
+
+
+def read_array(path: str, format: str) -> NDArray[Any]:
+    if format == "npy":
+        return np.asarray(np.load(path))
+    from safetensors.numpy import load
+
+    return np.asarray(load(Path(path).read_bytes())[SAFETENSORS_KEY])
+
+
+def read_shape(path: str, format: str) -> Shape:
+    with open(path, "rb") as file:
+        if format == "npy":
+            read_magic(file)
+            return tuple(read_array_header_1_0(file)[0])
+        (size,) = struct.unpack("<Q", file.read(8))
+        return tuple(json.loads(file.read(min(size, 1 << 24)))[SAFETENSORS_KEY]["shape"])
 
 
 def _write_header(
-    file: BinaryIO, shape: tuple[int, ...], format: str, dtype: np.dtype[Any]
+    file: BinaryIO,
+    shape: Shape,
+    format: str,
+    dtype: np.dtype[Any],
+    metadata: Mapping[str, str] | None,
 ) -> None:
     if format == "npy":
         write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
         return
     size = int(np.prod(shape)) * dtype.itemsize
     entry = {"dtype": f"F{8 * dtype.itemsize}", "shape": shape, "data_offsets": [0, size]}
-    header = json.dumps({SAFETENSORS_KEY: entry}).encode()
+    header = json.dumps({"__metadata__": metadata or {}, SAFETENSORS_KEY: entry}).encode()
     header += b" " * (-len(header) % 8)
     file.write(struct.pack("<Q", len(header)) + header)

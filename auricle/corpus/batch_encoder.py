@@ -41,7 +41,11 @@ class BatchEncoder:
         self._encoder = load(
             model, device=device, precision=precision, threads=threads, revision=revision
         )
-        self._column, self._output_column, self._options = column, output_column, options
+        self._column, self._output_column = column, output_column
+        # Spans may come as an iterator, which would serve only the first batch.
+        if (spans := options.get("spans")) is not None:
+            options["spans"] = list(spans)
+        self._options = options
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         results = list(self._encoder.encode_many(batch[self._column], **self._options))

@@ -19,19 +19,19 @@ from typing import Any
 import numpy as np
 
 from ..encoding.encoder import Encoder
-from ..encoding.options import EncodeOptions
-from ..encoding.pipeline import selection_for
 from ..engine.internal import Execution
 from ..errors import AuricleError, CorpusError
 from ..files import cause_of
 from ..weights_tools.cache import open_model
 from ..weights_tools.sources.source import Source
 from . import worker
-from .destination import Destination
-from .items import Item
+from .items import Item, Member, by_recording
+from .settings import digest_for
 from .worker import Outcome
 
 _ITEMS_PER_TASK = 32
+# More, since each task inflates a gzipped shard from its start.
+_MEMBERS_PER_TASK = 256
 _DEFAULT_THREADS = 4
 # Ray's default is without end, and a file that crashes its decoder would hold the job for ever.
 _RESTARTS = 20
@@ -52,10 +52,8 @@ class Assignment:
     """What an actor needs in order to do any item of a job."""
 
     source: Source
-    digest: str
     execution: Execution
-    options: EncodeOptions
-    destination: Destination
+    work: worker.Work
 
 
 def check_installed() -> None:
@@ -66,9 +64,11 @@ def check_installed() -> None:
 def embed_items(address: str, assignment: Assignment, items: Sequence[Item]) -> Iterator[Outcome]:
     with _connected(address) as ray:
         execution, needs, actors = _placement(ray, assignment.execution)
-        step = max(1, min(_ITEMS_PER_TASK, len(items) // (4 * actors)))
         # As JSON, because Arrow's strings cannot hold every file name.
-        tasks = [{"items": json.dumps(items[i : i + step])} for i in range(0, len(items), step)]
+        tasks = [
+            {"items": json.dumps([item[:-1] for item in task])} for task in _tasks(items, actors)
+        ]
+        by_id = {item.id: item for item in items}
         results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
             _Actor,
             fn_constructor_args=(replace(assignment, execution=execution),),
@@ -83,9 +83,29 @@ def embed_items(address: str, assignment: Assignment, items: Sequence[Item]) -> 
                 for result in map(json.loads, batch["result"]):
                     if isinstance(result, str):
                         raise CorpusError(result)
-                    yield from (Outcome(Item(*item), *rest) for item, *rest in result)
+                    yield from (Outcome(by_id[name], *rest) for name, *rest in result)
         except ray.exceptions.RayError as error:
             raise CorpusError(f"Ray failed: {str(error).strip().splitlines()[-1]}") from error
+
+
+def _tasks(items: Sequence[Item], actors: int) -> Iterator[list[Item]]:
+    """A recording's rows stay together. A shard's members are cut into runs."""
+    even = max(len(items) // (4 * actors), 1)
+    task: list[Item] = []
+    for rows in by_recording(items):
+        run = min(_MEMBERS_PER_TASK, even) if rows[0].member else len(rows)
+        for first in range(0, len(rows), run):
+            task += rows[first : first + run]
+            if len(task) >= min(_ITEMS_PER_TASK, even):
+                yield task
+                task = []
+    if task:
+        yield task
+
+
+def _item_from(fields: Sequence[Any]) -> Item:
+    item = Item(*fields)
+    return item._replace(member=item.member and Member(*item.member))
 
 
 class _Actor:
@@ -96,25 +116,28 @@ class _Actor:
     def __call__(self, task: Mapping[str, str]) -> dict[str, str]:
         """The outcomes or, as a string, the reason to stop the job."""
         try:
-            result: Any = list(self._embed([Item(*item) for item in json.loads(task["items"])]))
+            outcomes = self._embed(list(map(_item_from, json.loads(task["items"]))))
+            result: Any = [(item.id, *rest) for item, *rest in outcomes]
         except AuricleError as error:
             result = str(error)
         except OSError as error:
-            result = f"{self._assignment.destination.path}: cannot be written: {cause_of(error)}"
+            result = (
+                f"{self._assignment.work.destination.path}: cannot be written: {cause_of(error)}"
+            )
         return {"result": json.dumps(result)}
 
     def _embed(self, items: Sequence[Item]) -> Iterator[Outcome]:
-        job = self._assignment
-        if not job.destination.record.exists():
+        job, work = self._assignment, self._assignment.work
+        if not work.destination.record.exists():
             raise CorpusError(
-                f"{job.destination.path}: a node does not see it; use a shared file system"
+                f"{work.destination.path}: a node does not see it; use a shared file system"
             )
         if self._encoder is None:
             file = open_model(job.source)
-            if file.digest(selection_for(file.model, job.options).names) != job.digest:
+            if digest_for(file, work.options) != work.settings["model_sha256"]:
                 raise CorpusError(f"{job.source.name}: a node has other weights; pin a --revision")
             self._encoder = Encoder(job.source, job.execution, file)
-        return worker.embed_items(self._encoder, job.options, job.destination, items)
+        return worker.embed_items(self._encoder, work, items)
 
 
 @contextmanager

@@ -83,7 +83,7 @@ class Destination:
 
     def holds(self, item: Item, stamp: str, done: Done | None) -> bool:
         """Whether this item's result is there, and is from the input as it now stands."""
-        if done is None or not stamp or done.input != stamp:
+        if done is None or item.problem or not stamp or done.input != stamp:
             return False
         try:
             return self.is_table or os.stat(self.path_for(item.id)).st_size == done.size
@@ -132,7 +132,7 @@ class Destination:
     def check_is_free(self, items: Iterable[Item], records: Mapping[str, Done]) -> None:
         """Refuses to replace a file that no job wrote, or another input's result."""
         for item in () if self.is_table else items:
-            if not os.path.lexists(file := self.path_for(item.id)):
+            if item.problem or not os.path.lexists(file := self.path_for(item.id)):
                 continue
             if not (done := records.get(item.id)):
                 raise _not_ours(file)
@@ -154,7 +154,7 @@ class Destination:
 
         A job from before a setting existed was made with its default.
         """
-        if recorded := self._recorded():
+        if recorded := self.recorded():
             recorded["settings"] = {**defaults, **recorded["settings"]}
         self.failures.start(is_new_job=recorded is None)
         if recorded is None and not overwrite:
@@ -185,7 +185,7 @@ class Destination:
         for partial in self.state.glob(partial_file(self.state, f"run{self.shard}.*").name):
             partial.unlink(missing_ok=True)
 
-    def _recorded(self) -> dict[str, Any] | None:
+    def recorded(self) -> dict[str, Any] | None:
         try:
             record: dict[str, Any] = json.loads(self.record.read_bytes())
             is_newer, _ = record["format_version"] > FORMAT_VERSION, record["settings"]["format"]
@@ -234,7 +234,9 @@ def _differences(recorded: Mapping[str, Any], model: str, settings: Mapping[str,
         then, now = before.get(key), settings.get(key)
         if key == "model_sha256":
             return f"the model {recorded.get('model')} ({then!s:.12}), not {model} ({now!s:.12})"
-        return f"{key}={then!r}, " + (f"not {now!r}" if key in settings else "a newer Auricle's")
+        return f"{key}={then!r:.80}, " + (
+            f"not {now!r:.80}" if key in settings else "a newer Auricle's"
+        )
 
     keys = [key for key in {**settings, **before} if before.get(key, ...) != settings.get(key, ...)]
     return "; ".join(map(said, keys))

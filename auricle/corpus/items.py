@@ -2,26 +2,61 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from ..errors import CorpusError
 from ..files import absolute
 
 STATE_FOLDER = ".auricle"
+_LONG_SECONDS = 240
+
+
+# The most that a cell of a Parquet file can hold.
+MAX_MEMBER_BYTES = 2 << 30
+
+
+class Member(NamedTuple):
+    """A clip inside a shard. `place` is its offset in a tar, with `size`, or its row."""
+
+    name: str
+    place: int
+    size: int = 0
+    column: int = 0
 
 
 class Item(NamedTuple):
-    """`path` is absolute. `id` names the output, with / between folders."""
+    """`path` is absolute. `id` names the output, with / between folders.
+
+    One with a `problem` is known to fail. `cells` are its list's other columns.
+    """
 
     id: str
     path: str
     start: float | None = None
     end: float | None = None
+    channel: int | None = None
+    member: Member | None = None
+    problem: str | None = None
+    cells: Mapping[str, Any] = MappingProxyType({})
+
+    @property
+    def source(self) -> str:
+        return f"{self.path}: {self.member.name}" if self.member else self.path
+
+    @property
+    def is_segment(self) -> bool:
+        return self.start is not None or self.end is not None
+
+    @property
+    def audio_and_id(self) -> tuple[Any, ...]:
+        return self[:6]
 
 
 @dataclass(frozen=True)
@@ -48,18 +83,36 @@ def distinct(items: Iterable[Item]) -> list[Item]:
     ignores_case = sys.platform in ("darwin", "win32")
     for item in items:
         other = by_id.setdefault(item.id.casefold() if ignores_case else item.id, item)
-        if other != item:
+        if other.audio_and_id != item.audio_and_id:
             raise CorpusError(
-                f"{other.path} and {item.path} would both be named {item.id!r}; "
+                f"{other.source} and {item.source} would both be named {item.id!r}; "
                 + _remedy(other, item)
             )
     return list(by_id.values())
 
 
+def by_recording(items: Iterable[Item]) -> list[list[Item]]:
+    """The items of each file, in the order that reads it once."""
+    recordings: dict[str, list[Item]] = {}
+    for item in items:
+        recordings.setdefault(item.path, []).append(item)
+    return [sorted(rows, key=_reading_order) for rows in recordings.values()]
+
+
+def _reading_order(item: Item) -> tuple[int, bool, float]:
+    # Too little is kept of a long segment for those inside it, so it waits until they are done.
+    is_long = (item.end or math.inf) - (item.start or 0) > _LONG_SECONDS
+    return item.member.place if item.member else 0, is_long, item.start or 0
+
+
+def leads_outside(name: str) -> bool:
+    parts = name.replace("\\", "/").split("/")
+    has_drive = bool(os.path.splitdrive(name)[0])
+    return has_drive or "\0" in name or bool({"", ".", "..", STATE_FOLDER} & {*parts})
+
+
 def check_id_is_a_path(item: Item) -> None:
-    parts = item.id.replace("\\", "/").split("/")
-    has_drive = bool(os.path.splitdrive(item.id)[0])
-    if has_drive or "\0" in item.id or {"", ".", "..", STATE_FOLDER} & {*parts}:
+    if leads_outside(item.id) and not item.problem:
         raise CorpusError(f"the id {item.id!r} of {item.path} is no path inside the output folder")
 
 

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import time
-import warnings
-import zlib
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..aliases import Precision
-from ..encoding.encoder import Encoder
+from ..encoding.encoder import Encoder, model_file_of, origin_of, sketch_for
 from ..encoding.options import EncodeOptions, checked_options, recorded_options
-from ..encoding.pipeline import selection_for
-from ..encoding.sketch.store import REVISION, open_sketch
+from ..encoding.sketch.store import open_sketch
 from ..engine.internal import Execution, device_name
-from ..errors import AuricleWarning, CorpusError
-from ..files import cause_of
+from ..errors import CorpusError
+from ..files import absolute, cause_of
 from ..weights_tools.cache import open_model
 from ..weights_tools.sources.source import Source
+from .assembly import assemble_table, check_columns
 from .destination import Destination
-from .discovery import discover
 from .failures import Failure as Failure
+from .inputs.columns import checked_columns
+from .inputs.discovery import Share, discover
+from .inputs.listing import Reading
 from .items import Item, Naming
 from .journal import input_stamp, read_journals
-from .tables import TableRow, write_table
-from .worker import Outcome, embed_items
+from .settings import settings_of
+from .upgrade import misread_among
+from .worker import Outcome, Work, embed_items
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -58,7 +59,7 @@ def embed(
     inputs: _Path | Iterable[_Path],
     output: _Path,
     *,
-    model: _Path = "openai/whisper-base",
+    model: _Path | Encoder = "openai/whisper-base",
     device: str = "auto",
     precision: Precision = "fast",
     threads: int | None = None,
@@ -71,79 +72,132 @@ def embed(
     shard: tuple[int, int] | None = None,
     ray: str | None = None,
     progress: Callable[[Report], None] | None = None,
+    root: _Path | None = None,
+    columns: Mapping[str, str | int | None] | None = None,
+    in_context: bool = False,
     **options: Unpack[EncodeOptions],
 ) -> Report:
     """Embeds folders, globs, manifests and files into a folder of arrays or a table, resumably.
 
     A bad file is skipped, and listed in the report. `shard=(i, n)` does one of n parts. `ray` is
-    "local" or a cluster's address. `progress` is called after each file. See docs/corpus.md.
+    "local" or a cluster's address. `progress` is called after each file. `root` is where a
+    manifest's paths start, and `columns` names its columns. With `in_context`, a recording is
+    encoded whole, and pooled over each of its rows. See docs/corpus.md.
     """
-    source, execution = Source.parse(model, revision), Execution(device, precision, threads)
+    source, execution = _origin(model, revision, Execution(device, precision, threads))
     index, shards = _checked_shard(shard)
     target = Destination.checked(
         output, format, dtype, f"-{index}-of-{shards}" if shards > 1 else ""
     )
-    if target.is_table and not isinstance(options.get("pool"), str):
-        raise ValueError(
-            f"{output}: a table needs one vector a file: pool by mean, max, last or stats"
-        )
+    _check_options(options, target, in_context)
     if ray:
         from . import cluster
 
         cluster.check_installed()
     else:
-        device_name(device)
+        device_name(execution.device)
     naming = Naming(keep_extension, keep_path)
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    given = [os.fspath(x) for x in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
     if any(os.path.realpath(name) == os.path.realpath(output) for name in given if target.is_table):
         raise ValueError(f"{output}: is also an input")
-    items = discover(given, naming)
-    target.check_ids(items)
-    has_segment = options.get("start") is not None or options.get("end") is not None
-    if has_segment and any(item.start is not None or item.end is not None for item in items):
-        raise ValueError("start and end cannot be given for a manifest that has its own segments")
-    mine = [item for item in items if zlib.crc32(os.fsencode(item.id)) % shards == index]
+    track = options.get("track") if isinstance(options.get("track"), Integral) else None
+    reading = Reading(_checked_root(root), checked_columns(columns or {}), track, target.is_table)
+    corpus = discover(given, naming, reading, Share(index, shards, by_recording=in_context))
+    target.check_ids(corpus.items)
+    _check_rows_agree(options, corpus.items)
+    if target.is_table:
+        check_columns(corpus.rows)
 
-    with closing(open_model(source)) as file:
+    with ExitStack() as stack:
+        if isinstance(model, Encoder):
+            encoder: Encoder | None = model
+            file = model_file_of(model)
+        else:
+            file = stack.enter_context(closing(open_model(source)))
+            encoder = None if ray else stack.enter_context(Encoder(source, execution, file))
         checked = checked_options(file, options)
-        if checked["padding"] == "sketch":
-            # Before anything is recorded or any worker starts, since the model may be refused.
-            open_sketch(source.name, file, threads)
-        digest = file.digest(selection_for(file.model, checked).names)
-        # All that decides the results. Devices and threads do not, beyond the accuracy budget.
-        settings = {
-            "model_sha256": digest,
-            "precision": precision,
-            **recorded_options(file, checked),
-            "format": target.format,
-            "dtype": target.dtype,
-            **asdict(naming),
-            **({"sketch_revision": REVISION} if checked["padding"] == "sketch" else {}),
-        }
-        defaults = recorded_options(file, {}) | asdict(Naming())
+        # Before anything is recorded or any worker starts, since the model may be refused.
+        if encoder:
+            sketch_for(encoder, checked)
+        elif checked["padding"] == "sketch":
+            open_sketch(source.name, file, execution.threads)
+        own = {"format": target.format, "dtype": target.dtype, **asdict(naming)}
+        settings = settings_of(file, execution, checked) | own | {"in_context": bool(in_context)}
+        defaults = recorded_options(file, {}) | asdict(Naming()) | {"in_context": False}
+        work = Work(checked, target, source.name, settings, file.front_end.frame_rate)
 
         def outcomes(pending: Sequence[Item]) -> Generator[Outcome, None, None]:
-            if ray:
-                assignment = cluster.Assignment(source, digest, execution, checked, target)
-                yield from cluster.embed_items(ray, assignment, pending)
+            for item in pending:
+                if item.problem:
+                    yield Outcome(item, 0.0, f"{item.source}: {item.problem}")
+            if not (sound := [item for item in pending if not item.problem]):
                 return
-            with Encoder(source, execution, file) as encoder:
-                yield from embed_items(encoder, checked, target, pending)
+            if ray:
+                yield from cluster.embed_items(
+                    ray, cluster.Assignment(source, execution, work), sound
+                )
+            elif encoder:
+                yield from embed_items(encoder, work, sound)
 
         try:
-            with target.claimed(source.name, settings, defaults, items, overwrite):
-                pending = mine if overwrite else _unfinished(target, mine)
-                report = Report(len(mine), len(mine) - len(pending))
+            with target.claimed(source.name, settings, defaults, corpus.items, overwrite):
+                pending = corpus.mine if overwrite else _unfinished(target, corpus.mine, checked)
+                report = Report(len(corpus.mine), len(corpus.mine) - len(pending))
                 with closing(outcomes(pending)) as results:
-                    _follow(results if pending else (), report, target, progress)
+                    _follow(results, report, target, progress)
                 _check_accounts(report, target)
                 if target.is_table:
-                    report.waiting = _assemble_table(target, items)
+                    report.waiting = assemble_table(target, corpus)
                 return report
         except OSError as error:
             raise CorpusError(
                 f"{output}: cannot be written: {cause_of(error)}; what was finished is kept"
             ) from None
+
+
+def _origin(
+    model: _Path | Encoder, revision: str | None, asked: Execution
+) -> tuple[Source, Execution]:
+    if not isinstance(model, Encoder):
+        return Source.parse(model, revision), asked
+    source, execution = origin_of(model)
+    for name in ("device", "precision", "threads"):
+        if getattr(asked, name) not in (getattr(Execution(), name), getattr(execution, name)):
+            raise ValueError(f"{name} cannot be given with an Encoder, which has its own")
+    if revision:
+        raise ValueError("revision cannot be given with an Encoder, which has its own")
+    return source, execution
+
+
+def _check_options(options: EncodeOptions, target: Destination, in_context: bool) -> None:
+    if (target.is_table or in_context) and not isinstance(options.get("pool"), str):
+        needs = "in_context gives one vector a row"
+        needs = f"{target.path}: a table needs one vector a file" if target.is_table else needs
+        raise ValueError(f"{needs}: pool by mean, max, last or stats")
+    if in_context and any(options.get(name) is not None for name in ("start", "end", "spans")):
+        raise ValueError("in_context takes its spans from the rows: give no start, end or spans")
+    if in_context and not options.get("trim", True):
+        raise ValueError("in_context needs trim")
+
+
+def _check_rows_agree(options: EncodeOptions, items: Sequence[Item]) -> None:
+    has_segment = options.get("start") is not None or options.get("end") is not None
+    if has_segment and any(item.is_segment for item in items):
+        raise ValueError("start and end cannot be given for a manifest that has its own segments")
+    channel = options.get("channel")
+    if channel is not None and any(item.channel not in (None, channel) for item in items):
+        raise ValueError(
+            "channel cannot be given for a manifest that names other channels; "
+            "--columns channel= sets its column aside"
+        )
+
+
+def _checked_root(root: _Path | None) -> str | None:
+    if root is None:
+        return None
+    if not os.path.isdir(folder := absolute(os.path.expanduser(root))):
+        raise CorpusError(f"{root}: there is no such folder")
+    return folder
 
 
 def _checked_shard(shard: tuple[int, int] | None) -> tuple[int, int]:
@@ -156,11 +210,11 @@ def _checked_shard(shard: tuple[int, int] | None) -> tuple[int, int]:
     return index % shards, shards
 
 
-def _unfinished(target: Destination, items: Sequence[Item]) -> list[Item]:
+def _unfinished(target: Destination, items: Sequence[Item], options: EncodeOptions) -> list[Item]:
     done = read_journals(target.state)
-    pending = [
-        item for item in items if not target.holds(item, input_stamp(item), done.get(item.id))
-    ]
+    held = [item for item in items if target.holds(item, input_stamp(item), done.get(item.id))]
+    standing = {item.id for item in held} - misread_among(held, done, target, options)
+    pending = [item for item in items if item.id not in standing]
     target.check_is_free(pending, done)
     return pending
 
@@ -176,7 +230,7 @@ def _follow(
     try:
         for item, seconds, error in outcomes:
             if error:
-                report.failures.append(Failure(*item, error))
+                report.failures.append(Failure(item.id, item.path, item.start, item.end, error))
             else:
                 report.embedded += 1
             report.audio_seconds += seconds
@@ -194,47 +248,3 @@ def _check_accounts(report: Report, target: Destination) -> None:
             f"{target.path}: the job stopped with {report.total - counted:,} inputs not done; "
             "what was finished is kept"
         )
-
-
-def _assemble_table(target: Destination, items: Sequence[Item]) -> int:
-    """Writes the table once every input is done or has failed. Returns how many are not."""
-    with target.shared_lock():
-        records = read_journals(target.state)
-        finished = [i for i in items if target.holds(i, input_stamp(i), records.get(i.id))]
-        settled = {item.id for item in finished} | target.failures.ids()
-        waiting = sum(item.id not in settled for item in items) if target.shard else 0
-        if waiting:
-            return waiting
-        if not finished:
-            _warn(f"{target.path}: no input succeeded, so it was not written")
-            return 0
-        if changed := sum(item.id not in settled for item in items):
-            _warn(
-                f"{target.path}: lacks {changed:,} inputs that changed meanwhile; run the job again"
-            )
-
-        # Writing a large table again would be most of the time that a resumed job takes.
-        contents = hashlib.sha256()
-        for item in finished:
-            contents.update(os.fsencode(f"{item.id} {records[item.id].time}\n"))
-        note = target.state / "table.txt"
-        if not note.exists() or note.read_text() != _table_stamp(target, contents.hexdigest()):
-            rows = [TableRow(item.id, item.path, records[item.id].seconds) for item in finished]
-            if others := len(records.keys() - {item.id for item in items}):
-                _warn(
-                    f"{target.path}: holds this run's inputs only, not {others:,} embedded before"
-                )
-            with target.replacing(target.path) as file:
-                write_table(
-                    file, target.format, rows, lambda n: records[rows[n].id].vector(target.dtype)
-                )
-            note.write_text(_table_stamp(target, contents.hexdigest()))
-        return 0
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, AuricleWarning, stacklevel=2)
-
-
-def _table_stamp(target: Destination, contents: str) -> str:
-    return f"{contents} {input_stamp(Item('', str(target.path)))!a}"

@@ -18,21 +18,27 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..aliases import Shape
 from .items import Item
 
+# Raise it when some audio is read differently, and teach `upgrade` to tell which.
+DECODING_REVISION = 1
 _PATTERN = "done-*.jsonl"
 
 
 class Done(NamedTuple):
     """`input` says what was read, and is empty while the output is being put in place.
 
-    `size` is that of the output file, or 0 for a table's row.
+    `size` is that of the output file, or 0 for a table's row. The first release recorded no
+    `decoding`, and no `shape` of a file.
     """
 
     input: str
     seconds: float
     size: int
     time: int
+    decoding: int
+    shape: Shape | None
     journal: Path
     offset: int
 
@@ -50,13 +56,23 @@ class Done(NamedTuple):
         return values.reshape(record["shape"])
 
 
-def input_stamp(item: Item) -> str:
-    """Changes when the input does. Empty if it cannot be looked at."""
+def file_stamp(path: str) -> str:
+    """Changes when the file does. Empty if it cannot be looked at."""
     try:
-        status = os.stat(item.path)
+        status = os.stat(path)
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_mtime_ns} {item.start} {item.end} {item.path}"
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def input_stamp(item: Item, of_file: str | None = None) -> str:
+    """That, and which part of the file the item is."""
+    if not (of_file := file_stamp(item.path) if of_file is None else of_file):
+        return ""
+    part = f"{item.start} {item.end}"
+    part += "" if item.channel is None else f",channel={item.channel}"
+    part += f",member={item.member.place}:{item.member.column}" if item.member else ""
+    return f"{of_file} {part} {item.path}"
 
 
 def read_journals(state: Path) -> dict[str, Done]:
@@ -86,6 +102,8 @@ def _records(state: Path) -> Iterator[tuple[str, Done]]:
                         record["seconds"],
                         record["size"],
                         int(record["time"]),
+                        record.get("decoding", 0),
+                        tuple(record["shape"]) if "shape" in record else None,
                     )
                     yield str(record["id"]), Done(*fields, journal, offset)
                 offset += len(line)
@@ -100,13 +118,25 @@ class Journal:
         self._path = _new_path(state)
         self._file: BinaryIO | None = None
 
-    def add(
-        self, item: Item, stamp: str, seconds: float, size: int, vector: NDArray[Any] | None = None
+    def claim(self, item: Item) -> None:
+        """Its output's name is the job's own, and holds no result that counts."""
+        self._append({"id": item.id, "input": "", "seconds": 0.0, "size": 0})
+
+    def add_file(
+        self, item: Item, stamp: str, seconds: float, size: int, shape: Shape | None
     ) -> None:
-        record = {"id": item.id, "input": stamp, "seconds": seconds, "size": size}
+        self._add(item, stamp, seconds, size=size, **{"shape": shape} if shape else {})
+
+    def add_vector(self, item: Item, stamp: str, seconds: float, vector: NDArray[Any]) -> None:
+        text = base64.b64encode(vector.tobytes()).decode()
+        self._add(item, stamp, seconds, size=0, shape=vector.shape, vector=text)
+
+    def _add(self, item: Item, stamp: str, seconds: float, **result: Any) -> None:
+        known = {"id": item.id, "input": stamp, "seconds": seconds, "decoding": DECODING_REVISION}
+        self._append(known | result)
+
+    def _append(self, record: dict[str, Any]) -> None:
         record["time"] = time.time_ns()
-        if vector is not None:
-            record |= {"shape": vector.shape, "vector": base64.b64encode(vector.data).decode()}
         self._file = self._file or self._path.open("ab")
         try:
             self._file.write(json.dumps(record).encode() + b"\n")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib.format import write_array_header_1_0
@@ -19,14 +20,9 @@ from ..errors import CorpusError
 TABLE_FORMATS = ("parquet", "npz", "jsonl")
 _BYTES_AT_ONCE = 8 << 20
 
-
-class TableRow(NamedTuple):
-    id: str
-    path: str
-    duration: float
-
-
+Columns = Mapping[str, Sequence[Any]]
 Vectors = Callable[[int], NDArray[Any]]
+_Groups = Iterator[tuple[slice, NDArray[Any]]]
 
 
 def check_can_use(format: str) -> None:
@@ -34,108 +30,129 @@ def check_can_use(format: str) -> None:
         raise CorpusError("Parquet needs pyarrow: install Auricle with its extra, `parquet`")
 
 
-def write_table(file: BinaryIO, format: str, rows: Sequence[TableRow], vector: Vectors) -> None:
+def write_table(file: BinaryIO, format: str, columns: Columns, vector: Vectors) -> None:
     """There must be at least one row. `vector` fetches a row's by its index."""
-    step = max(_BYTES_AT_ONCE // vector(0).nbytes, 1)
-    groups = (
-        (
-            rows[first : first + step],
-            np.stack([*map(vector, range(len(rows))[first : first + step])]),
-        )
-        for first in range(0, len(rows), step)
-    )
+    rows, step = range(len(columns["id"])), max(_BYTES_AT_ONCE // max(vector(0).nbytes, 1), 1)
+    parts = (slice(first, first + step) for first in rows[::step])
+    groups = ((part, np.stack([*map(vector, rows[part])])) for part in parts)
     if format == "parquet":
-        _write_parquet(file, groups)
+        _write_parquet(file, columns, groups)
     elif format == "npz":
-        _write_npz(file, rows, vector(0), groups)
+        _write_npz(file, columns, vector(0), groups)
     else:
-        for some, vectors in groups:
-            for row, values in zip(some, vectors, strict=True):
-                line = json.dumps(row._asdict() | {"features": values.tolist()})
-                file.write(line.encode() + b"\n")
+        for part, vectors in groups:
+            for row, values in zip(rows[part], vectors, strict=True):
+                cells = {name: column[row] for name, column in columns.items()}
+                file.write(json.dumps(cells | {"features": values.tolist()}).encode() + b"\n")
 
 
-def read_table(path: Path) -> tuple[list[str], list[str], Floats]:
-    """The ids, the paths, and one flat vector for each row."""
+def read_column(path: Path, name: str) -> Any:
+    """A list, or for the features an array."""
     format = path.suffix.lower()[1:]
     check_can_use(format)
     try:
         if format == "parquet":
-            import pyarrow.parquet
-
-            with path.open("rb") as file:
-                columns = pyarrow.parquet.ParquetFile(file).read()
-            ids, paths = columns["id"].to_pylist(), columns["path"].to_pylist()
-            values = columns["features"].combine_chunks()
-            while hasattr(values, "flatten"):
-                values = values.flatten()
-            vectors = values.to_numpy()
-        elif format == "npz":
+            return _parquet_column(path, name)
+        if format == "npz":
             with np.load(path) as arrays:
-                ids, paths, vectors = (
-                    arrays["id"].tolist(),
-                    arrays["path"].tolist(),
-                    arrays["features"],
-                )
-        else:
-            with path.open("rb") as file:
-                rows = [
-                    (r["id"], r["path"], np.float32(r["features"])) for r in map(json.loads, file)
-                ]
-            ids, paths, vectors = map(list, zip(*rows, strict=True))
-        return ids, paths, np.asarray(vectors, np.float32).reshape(len(ids), -1)
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+                return arrays[name] if name == "features" else arrays[name].tolist()
+        with path.open("rb") as file:
+            values = (record[name] for record in map(json.loads, file))
+            return np.stack([*map(np.float32, values)]) if name == "features" else list(values)
+    except KeyError:
+        raise CorpusError(f"{path}: has no column {name!r}") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
         raise CorpusError(f"{path}: is not a table that `auricle embed` wrote") from None
 
 
-def _write_parquet(
-    file: BinaryIO, groups: Iterator[tuple[Sequence[TableRow], NDArray[Any]]]
-) -> None:
+def read_table(path: Path) -> tuple[list[str], list[str], Floats]:
+    """The ids, the paths, and one flat vector for each row."""
+    ids, paths, vectors = (read_column(path, name) for name in ("id", "path", "features"))
+    return ids, paths, np.asarray(vectors, np.float32).reshape(len(ids), -1)
+
+
+def as_unicode(text: str) -> str:
+    """Parquet holds only UTF-8, which a file's name need not be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _of_one_type(values: Sequence[Any]) -> tuple[type, Sequence[Any]]:
+    """Text is never taken for a number. A column of several types, or of lists, becomes text."""
+    types = {type(value) for value in values if value is not None}
+    limit = 2**63 if types == {int} else 2**53
+    fits = all(abs(value) < limit for value in values if type(value) is int)
+    if types in ({bool}, {int}, {float}, {int, float}) and fits:
+        return float if float in types else types.pop(), values
+    as_text = (
+        value if value is None or type(value) is str else json.dumps(value, ensure_ascii=False)
+        for value in values
+    )
+    return str, list(as_text)
+
+
+def _parquet_column(path: Path, name: str) -> Any:
+    import pyarrow.parquet
+
+    with path.open("rb") as file:
+        column = pyarrow.parquet.ParquetFile(file).read([name])[name]
+    if name != "features":
+        return column.to_pylist()
+    values, shape = column.combine_chunks(), [len(column)]
+    while hasattr(values, "flatten"):
+        values, shape = values.flatten(), [*shape, getattr(values.type, "list_size", -1)]
+    return values.to_numpy().reshape(shape)
+
+
+def _write_parquet(file: BinaryIO, columns: Columns, groups: _Groups) -> None:
     import pyarrow
     import pyarrow.parquet
 
+    types = {str: "string", int: "int64", float: "float64", bool: "bool"}
+    typed = {name: _of_one_type(values) for name, values in columns.items()}
     writer = None
-    for rows, vectors in groups:
+    for part, vectors in groups:
         features = pyarrow.array(vectors.reshape(-1))
         for size in reversed(vectors.shape[1:]):
             features = pyarrow.FixedSizeListArray.from_arrays(features, size)
-        table = pyarrow.table(
-            {
-                "id": [_unicode(row.id) for row in rows],
-                "path": [_unicode(row.path) for row in rows],
-                "duration": [row.duration for row in rows],
-                "features": features,
-            }
-        )
+        cells = {
+            name: pyarrow.array(
+                [x and as_unicode(x) for x in values[part]] if kind is str else values[part],
+                types[kind],
+            )
+            for name, (kind, values) in typed.items()
+        }
+        table = pyarrow.table(cells | {"features": features})
         writer = writer or pyarrow.parquet.ParquetWriter(file, table.schema, use_dictionary=False)
         writer.write_table(table)
     if writer:
         writer.close()
 
 
-def _unicode(name: str) -> str:
-    """Parquet holds only UTF-8, which a file's name need not be."""
-    return name.encode(errors="backslashreplace").decode()
-
-
-def _write_npz(
-    file: BinaryIO,
-    rows: Sequence[TableRow],
-    example: NDArray[Any],
-    groups: Iterator[tuple[Sequence[TableRow], NDArray[Any]]],
-) -> None:
+def _write_npz(file: BinaryIO, columns: Columns, example: NDArray[Any], groups: _Groups) -> None:
+    rows = len(columns["id"])
     with zipfile.ZipFile(file, "w") as archive:
 
         def add(name: str, dtype: str, shape: tuple[int, ...], parts: Iterator[Any]) -> None:
             # ZipInfo's fixed date keeps equal tables equal.
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                header = {"descr": dtype, "fortran_order": False, "shape": (len(rows), *shape)}
+                header = {"descr": dtype, "fortran_order": False, "shape": (rows, *shape)}
                 write_array_header_1_0(member, header)
                 for part in parts:
                     member.write(np.asarray(part, dtype).tobytes())
 
-        for index, name in enumerate(TableRow._fields):
-            column: list[Any] = [row[index] for row in rows]
-            dtype = "<f8" if name == "duration" else f"<U{max(map(len, column))}"
-            add(name, dtype, (), (column[i : i + 1024] for i in range(0, len(rows), 1024)))
+        for name, values in columns.items():
+            dtype, filled = _without_nulls(*_of_one_type(values))
+            step = max(_BYTES_AT_ONCE // np.dtype(dtype).itemsize, 1)
+            add(name, dtype, (), (filled[first : first + step] for first in range(0, rows, step)))
         add("features", example.dtype.str, example.shape, (vectors for _, vectors in groups))
+
+
+def _without_nulls(kind: type, values: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """NumPy has none: a missing text is empty, and a missing number NaN."""
+    has_nulls = any(value is None for value in values)
+    if kind is str or (has_nulls and kind is int and any(abs(x or 0) > 2**53 for x in values)):
+        texts = ["" if value is None else str(value) for value in values]
+        return f"<U{max(1, *map(len, texts))}", texts
+    if kind is float or has_nulls:
+        return "<f8", [math.nan if value is None else value for value in values]
+    return np.dtype(kind).newbyteorder("<").str, values

@@ -3,25 +3,46 @@
 from __future__ import annotations
 
 import errno
+import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
-from ..aliases import Floats
-from ..encoding.encoder import Encoder, pieces_of_each
+from ..aliases import Floats, Shape
+from ..encoding.batching import Result
+from ..encoding.encoder import Encoder, results_of_each
 from ..encoding.options import EncodeOptions
-from ..encoding.pipeline import Input
+from ..encoding.pipeline import Input, finished, span_vectors
 from ..errors import Abandoned, AuricleError, CorpusError, DeviceError, ModelError, is_out_of_memory
 from ..files import cause_of
 from .array_files import cast_to, write_array
 from .destination import Destination
-from .items import Item
-from .journal import Journal, input_stamp
+from .inputs.members import Members
+from .items import Item, by_recording
+from .journal import Journal, file_stamp, input_stamp
+from .settings import metadata_of
 
 # With these, the next file would fail in the same way.
 _DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What is done with each item of a job."""
+
+    options: EncodeOptions
+    destination: Destination
+    model: str
+    settings: Mapping[str, Any]
+    frame_rate: float
+
+    @property
+    def is_in_context(self) -> bool:
+        return bool(self.settings["in_context"])
 
 
 class Outcome(NamedTuple):
@@ -30,59 +51,127 @@ class Outcome(NamedTuple):
     error: str | None = None
 
 
-def embed_items(
-    encoder: Encoder, options: EncodeOptions, destination: Destination, items: Sequence[Item]
-) -> Iterator[Outcome]:
-    """The model computes one batch while this thread writes the last and decodes the next."""
-    started: deque[tuple[str, Input]] = deque()
+class _Task(NamedTuple):
+    """The items that one input gives: one, or in context all the rows of a channel."""
 
-    def start(item: Item) -> Input:
-        is_segment = item.start is not None or item.end is not None
-        given = Input(item.path, {"start": item.start, "end": item.end} if is_segment else {})
+    items: Sequence[Item]
+    own_options: EncodeOptions
+    later_channels: frozenset[int | None] = frozenset()
+
+
+def embed_items(encoder: Encoder, work: Work, items: Sequence[Item]) -> Iterator[Outcome]:
+    """The model computes one batch while this thread writes the last and decodes the next."""
+    started: deque[tuple[_Task, str, Input]] = deque()
+
+    def start(task: _Task) -> Input:
+        audio = members.audio_of(task.items[0])
+        given = Input(audio, task.own_options, later_channels=task.later_channels)
         # Stamped before it is read, so that a change meanwhile shows on the next run.
-        started.append((input_stamp(item), given))
+        started.append((task, file_stamp(task.items[0].path), given))
         return given
 
-    with closing(Journal(destination.state)) as journal:
-        results = pieces_of_each(encoder, map(start, items), options)
-        for item, pieces in zip(items, results, strict=True):
-            stamp, given = started.popleft() if started else ("", None)
+    with closing(Journal(work.destination.state)) as journal, closing(Members()) as members:
+        expected, to_start = tee(t for rows in by_recording(items) for t in _tasks(rows, work))
+        each = results_of_each(encoder, map(start, to_start), work.options)
+        for task, results in zip(expected, each, strict=True):
             # An exception can strike between taking an input and starting it.
-            if given is None or given.audio is not item.path:
-                raise Abandoned(f"{item.path}: was not begun; run the job again")
+            if not started or started[0][0] is not task:
+                raise Abandoned(f"{task.items[0].source}: was not begun; run the job again")
+            yield from _Storing(work, journal, *started.popleft()).outcomes(results)
+
+
+def _tasks(rows: Sequence[Item], work: Work) -> Iterator[_Task]:
+    if work.is_in_context:
+        sides: dict[object, list[Item]] = {}
+        for item in rows:
+            sides.setdefault((item.member, item.channel), []).append(item)
+        for side in sides.values():
+            own: EncodeOptions = {"spans": [(item.start, item.end) for item in side]}
+            yield _Task(side, _own_options(side[0], "channel") | own)
+        return
+    is_shared, usual = len(rows) > 1 and not rows[0].member, work.options["channel"]
+    channels = frozenset(usual if item.channel is None else item.channel for item in rows)
+    for item in rows:
+        own = _own_options(item, "start", "end", "channel")
+        yield _Task([item], own, channels if is_shared else frozenset())
+
+
+def _own_options(item: Item, *names: str) -> EncodeOptions:
+    own = {name: getattr(item, name) for name in names}
+    return cast(EncodeOptions, {name: value for name, value in own.items() if value is not None})
+
+
+@dataclass
+class _Storing:
+    work: Work
+    journal: Journal
+    task: _Task
+    file_stamp: str
+    given: Input
+
+    def outcomes(self, results: Iterator[Result]) -> Iterator[Outcome]:
+        items, options = self.task.items, self.work.options
+        if not self.work.is_in_context:
+            yield self._stored(items[0], finished(results, options))
+            return
+        left, vectors = dict(enumerate(items)), span_vectors(results, options)
+        while left:
             try:
-                if destination.is_table:
-                    vector = cast_to(next(pieces), destination.dtype)
-                    journal.add(item, stamp, given.seconds, 0, vector)
-                else:
-                    size = _write(destination, item, pieces, journal)
-                    journal.add(item, stamp, given.seconds, size)
-                outcome = Outcome(item, given.seconds)
-            except (Abandoned, DeviceError, ModelError):
-                raise
+                number, vector = next(vectors)
             except Exception as error:
-                if isinstance(error, OSError) and error.errno in _DISK_FAILURES:
-                    raise
-                outcome = Outcome(item, 0.0, _message(item, error))
-            yield outcome
+                yield from [_failure(item, error) for item in left.values()]
+                return
+            item = left.pop(number)
+            if isinstance(vector, Exception):
+                yield _failure(item, vector)
+            else:
+                yield self._stored(item, [vector])
+
+    def _stored(self, item: Item, pieces: Iterable[Floats]) -> Outcome:
+        destination, stamp = self.work.destination, input_stamp(item, self.file_stamp)
+        try:
+            if destination.is_table:
+                (vector,) = (cast_to(piece, destination.dtype) for piece in pieces)
+                self.journal.add_vector(item, stamp, self._seconds(item), vector)
+            else:
+                size, shape = self._write(item, pieces)
+                self.journal.add_file(item, stamp, self._seconds(item), size, shape)
+        except Exception as error:
+            return _failure(item, error)
+        return Outcome(item, self._seconds(item))
+
+    def _seconds(self, item: Item) -> float:
+        if not self.work.is_in_context:
+            return self.given.seconds
+        return round(min(item.end or math.inf, self.given.seconds) - (item.start or 0), 7)
+
+    def _write(self, item: Item, pieces: Iterable[Floats]) -> tuple[int, Shape]:
+        work, target = self.work, self.work.destination
+        path = Path(target.path_for(item.id))
+        if not target.is_inside(path.parent):
+            raise CorpusError(f"{item.source}: {path.parent} is a link out of the output folder")
+        settings = {**work.settings, **_own_options(item, "start", "end", "channel")}
+        metadata = metadata_of(work.model, settings, work.frame_rate)
+        with target.replacing(path) as file:
+            shape = write_array(file, pieces, target.format, target.dtype, target.state, metadata)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # If a kill comes just after the rename, the next run must know the file for its own.
+            self.journal.claim(item)
+            return file.tell(), shape
 
 
-def _write(destination: Destination, item: Item, pieces: Iterator[Floats], journal: Journal) -> int:
-    path = Path(destination.path_for(item.id))
-    if not destination.is_inside(path.parent):
-        raise CorpusError(f"{item.path}: {path.parent} is a link out of the output folder")
-    with destination.replacing(path) as file:
-        write_array(file, pieces, destination.format, destination.dtype, destination.state)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # If a kill comes just after the rename, the next run must know that the file is its own.
-        journal.add(item, "", 0.0, 0)
-        return file.tell()
+def _failure(item: Item, error: Exception) -> Outcome:
+    """Raises an error that is not this item's alone."""
+    is_disks = isinstance(error, OSError) and error.errno in _DISK_FAILURES
+    if is_disks or isinstance(error, Abandoned | DeviceError | ModelError):
+        raise error
+    return Outcome(item, 0.0, _message(item.source, error))
 
 
-def _message(item: Item, error: Exception) -> str:
+def _message(source: str, error: Exception) -> str:
     if is_out_of_memory(error):
-        return f"{item.path}: out of memory"
+        return f"{source}: out of memory"
     if isinstance(error, OSError) and error.errno:
-        return f"{item.path}: its output cannot be written: {cause_of(error)}"
+        return f"{source}: its output cannot be written: {cause_of(error)}"
     text = str(error) if isinstance(error, AuricleError) else f"{type(error).__name__}: {error}"
-    return text if text.startswith(item.path) else f"{item.path}: {text}"
+    return text if text.startswith(source) else f"{source}: {text}"

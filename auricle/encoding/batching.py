@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import repeat
 
 from ..aliases import Floats
 from ..engine.internal import Clip, ClipRunner, Forward
@@ -17,6 +16,7 @@ from ..errors import Abandoned
 
 # After an input's clips comes its end: None, or the error that cut it short.
 _End = BaseException | None
+Result = tuple[Clip, Floats]
 ForwardFor = Callable[[Clip], Forward]
 # So that a long run of failures, which fill no batch, is reported as it goes.
 _MOST_EVENTS = 512
@@ -39,17 +39,16 @@ class _Pending:
         for forward, clips in sharing.items():
             self.runs[forward] = _submitted(runner, forward, clips)
 
-    def outcomes(self) -> deque[Floats | BaseException]:
+    def outcomes(self) -> deque[Result | BaseException]:
         """For each clip. It waits for the runs."""
-        of_runs = {
-            forward: repeat(error) if (error := run.exception()) else iter(run.result())
-            for forward, run in self.runs.items()
-        }
-        return deque([next(of_runs[forward]) for forward in self.forwards])
+        errors = {forward: run.exception() for forward, run in self.runs.items()}
+        values = {f: iter(run.result()) for f, run in self.runs.items() if not errors[f]}
+        pairs = zip(self.forwards, self.clips, strict=True)
+        return deque([errors[forward] or (clip, next(values[forward])) for forward, clip in pairs])
 
 
 class InBatches:
-    """For each input in order, an iterator of its clips' results. Asking for the next drops it.
+    """For each input in order, its clips with their results. Asking for the next drops it.
 
     An error in reading or computing an input is raised in its turn, and spares the others. If
     anything else stops the work, such as Ctrl-C or a fork, each remaining input raises `Abandoned`.
@@ -66,18 +65,18 @@ class InBatches:
     def __iter__(self) -> InBatches:
         return self
 
-    def __next__(self) -> Iterator[Floats]:
+    def __next__(self) -> Iterator[Result]:
         self._reader.turn += 1
         return self._pieces(self._next_event())
 
-    def _pieces(self, event: Floats | _End) -> Iterator[Floats]:
+    def _pieces(self, event: Result | _End) -> Iterator[Result]:
         while event is not None:
             if isinstance(event, BaseException):
                 raise event
             yield event
             event = self._next_event()
 
-    def _next_event(self) -> Floats | _End:
+    def _next_event(self) -> Result | _End:
         """Raises StopIteration after the last input."""
         self._process, reader = self._process or os.getpid(), self._reader
         if self._process != os.getpid():
@@ -129,10 +128,10 @@ class _Reader:
 
 def one_by_one(
     runner: ClipRunner, forward_for: ForwardFor, inputs: Iterable[Iterable[Clip]]
-) -> Iterator[Iterator[Floats]]:
+) -> Iterator[Iterator[Result]]:
     """The same without reading ahead: each result is given before the next clip is asked for."""
     for clips in inputs:
-        yield (runner.submit(forward_for(clip), [clip]).result()[0] for clip in clips)
+        yield ((clip, runner.submit(forward_for(clip), [clip]).result()[0]) for clip in clips)
 
 
 def _without_locals(error: BaseException) -> BaseException:
@@ -169,14 +168,14 @@ def _batches(runner: ClipRunner, events: Iterable[tuple[int, Clip | _End]]) -> I
 
 def _results(
     runner: ClipRunner, forward_for: ForwardFor, batches: Iterable[_Pending]
-) -> Iterator[tuple[int | None, Floats | _End]]:
+) -> Iterator[tuple[int | None, Result | _End]]:
     """Keeps the next batch queued, so that the model works while the caller decodes and writes.
 
     The last event has no number.
     """
     queue: deque[_Pending] = deque()
 
-    def finish_oldest() -> Iterator[tuple[int, Floats | _End]]:
+    def finish_oldest() -> Iterator[tuple[int, Result | _End]]:
         results = queue[0].outcomes()
         for number, event in queue.popleft().events:
             yield number, results.popleft() if isinstance(event, Clip) else event

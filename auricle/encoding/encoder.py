@@ -19,9 +19,9 @@ from ..models import Whisper
 from ..weights_tools.cache import open_model
 from ..weights_tools.model_file import ModelFile
 from ..weights_tools.sources.source import Source
-from .batching import InBatches, one_by_one
+from .batching import InBatches, Result, one_by_one
 from .options import EncodeOptions, Layers, checked_options
-from .pipeline import Input, clips_of, finished, selection_for
+from .pipeline import ClipsOfEach, Input, clips_of, finished, selection_for
 from .sketch.forward import Sketch, Sketched
 
 if TYPE_CHECKING:
@@ -103,7 +103,8 @@ class Encoder:
     ) -> Iterator[Floats]:
         """Pieces that, joined on the frame axis, equal `encode`. Memory does not grow with length.
 
-        Blocks are arrays of any sizes, with `sample_rate=`. A piece comes when its window is full.
+        Blocks are arrays of any sizes, with `sample_rate=`. A piece comes when its window is full,
+        or with `hop=` each hop.
         """
         checked, is_live = (
             checked_options(self._file, options),
@@ -133,7 +134,7 @@ class Encoder:
         longest = self._file.front_end.window_rows(model.config.context)
         batch = _checked_mel(as_array(mel), model.config.mels, longest)
         results = self._run(([Clip(item.T)] for item in batch), options)
-        return np.stack([_joined(pieces) for pieces in results], axis=-3)
+        return np.stack([_joined(finished(each, options)) for each in results], axis=-3)
 
     def close(self) -> None:
         """Frees the model's memory now. Closing twice is harmless."""
@@ -163,26 +164,15 @@ class Encoder:
 
     def _run(
         self, inputs: Iterable[Iterable[Clip]], options: EncodeOptions, reads_ahead: bool = True
-    ) -> Iterator[Iterator[Floats]]:
+    ) -> Iterator[Iterator[Result]]:
         run = InBatches if reads_ahead else one_by_one
-        selection, sketch = selection_for(self._file.model, options), self._sketch_for(options)
+        selection, sketch = selection_for(self._file.model, options), sketch_for(self, options)
 
         def forward_for(clip: Clip) -> Forward:
             suited = selection.suited_to(clip.values)
             return Sketched(suited, sketch) if sketch else suited
 
-        results = run(self._runner, forward_for, inputs)
-        return map(partial(finished, options=options), results)
-
-    def _sketch_for(self, options: EncodeOptions) -> Sketch | None:
-        if options["padding"] != "sketch":
-            return None
-        from .sketch.store import open_sketch
-
-        self._sketch = self._sketch or open_sketch(
-            self._source.name, self._file, self._runner.threads
-        )
-        return self._sketch
+        return run(self._runner, forward_for, inputs)
 
     def _whisper(self, method: str) -> Whisper:
         model = self._file.model
@@ -201,9 +191,26 @@ def pieces_of_each(
     The options are checked now, and the rest happens as the results are asked for.
     """
     checked = checked_options(encoder._file, options)
-    sketch = encoder._sketch_for(checked)
-    clips = map(partial(clips_of, file=encoder._file, options=checked, sketch=sketch), inputs)
+    results = results_of_each(encoder, inputs, checked, reads_ahead)
+    return map(partial(finished, options=checked), results)
+
+
+def results_of_each(
+    encoder: Encoder, inputs: Iterable[Input], checked: EncodeOptions, reads_ahead: bool = True
+) -> Iterator[Iterator[Result]]:
+    """The same before any pooling, and each piece with its clip."""
+    clips = ClipsOfEach(inputs, encoder._file, checked, sketch_for(encoder, checked))
     return encoder._run(clips, checked, reads_ahead)
+
+
+def sketch_for(encoder: Encoder, checked: EncodeOptions) -> Sketch | None:
+    if checked["padding"] != "sketch":
+        return None
+    from .sketch.store import open_sketch
+
+    name, threads = encoder._source.name, encoder._runner.threads
+    encoder._sketch = encoder._sketch or open_sketch(name, encoder._file, threads)
+    return encoder._sketch
 
 
 def pieces_of(encoder: Encoder, given: Input, options: Mapping[str, Any]) -> Iterator[Floats]:
@@ -213,6 +220,10 @@ def pieces_of(encoder: Encoder, given: Input, options: Mapping[str, Any]) -> Ite
 
 def model_file_of(encoder: Encoder) -> ModelFile:
     return encoder._file
+
+
+def origin_of(encoder: Encoder) -> tuple[Source, Execution]:
+    return encoder._source, encoder._execution
 
 
 def runner_of(encoder: Encoder) -> ClipRunner:

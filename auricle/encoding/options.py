@@ -6,7 +6,7 @@ The command reads this to print its help, so it imports nothing heavy.
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..weights_tools.model_file import ModelFile
 
 Layers = int | Sequence[int] | Literal["all"]
+Spans = Iterable[Sequence[float | None]]
 NamedPool = Literal["mean", "max", "last", "stats"]
 _NAMED_PADDINGS = ("none", "sketch")
 # Far past any recording, and small enough to count in samples.
@@ -120,11 +121,56 @@ def _window(given: _Given) -> float:
 
 
 def _overlap(given: _Given) -> float:
-    rate, window = given.file.front_end.frame_rate, given.earlier["window"]
-    overlap = _seconds("overlap", given.value) or 0.0
-    if round(overlap * rate) >= round(window * rate):
+    overlap, window = _in_whole_frames(given) or 0.0, given.earlier["window"]
+    if overlap >= window:
         raise ValueError(f"overlap ({overlap:g} s) must be shorter than the window ({window:g} s)")
-    return round(round(overlap * rate) / rate, 6)
+    return overlap
+
+
+def _lookahead(given: _Given) -> float:
+    lookahead, window = _in_whole_frames(given) or 0.0, given.earlier["window"]
+    if (both := round(lookahead + given.earlier["overlap"], 6)) >= window:
+        raise ValueError(
+            f"lookahead and overlap ({both:g} s) must be shorter than the window ({window:g} s)"
+        )
+    return lookahead
+
+
+def _hop(given: _Given) -> float | None:
+    if (hop := _in_whole_frames(given)) is None:
+        return None
+    if given.earlier["overlap"]:
+        raise ValueError("hop and overlap cannot both be given: hop re-reads all that it can")
+    longest = round(given.earlier["window"] - given.earlier["lookahead"], 6)
+    if not 0 < hop <= longest:
+        raise ValueError(
+            f"hop must be from {1 / given.file.front_end.frame_rate:g} s to the window less any "
+            f"lookahead ({longest:g} s), got {given.value:g}"
+        )
+    return hop
+
+
+def _in_whole_frames(given: _Given) -> float | None:
+    rate, seconds = given.file.front_end.frame_rate, _time(given)
+    return None if seconds is None else round(round(seconds * rate) / rate, 6)
+
+
+def _spans(given: _Given) -> list[list[float | None]] | None:
+    if given.value is None:
+        return None
+    if not isinstance(given.earlier["pool"], str) or not given.earlier["trim"]:
+        raise ValueError("spans need trim, and a pool by mean, max, last or stats")
+    try:
+        pairs = [(start, end) for start, end in given.value]
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"spans must be pairs of seconds, such as [(0, 1.5)], got {given.value!r:.60}"
+        ) from None
+    spans = [[_seconds("a span's start", a) or 0.0, _seconds("a span's end", b)] for a, b in pairs]
+    for start, end in spans:
+        if end is not None and end < (start or 0):
+            raise ValueError(f"the span from {start:g} s ends before it starts, at {end:g} s")
+    return spans
 
 
 def _end(given: _Given) -> float | None:
@@ -240,11 +286,34 @@ class EncodeOptions(TypedDict, total=False):
             0.0, _overlap, "Left context that each later window re-reads.  [default: 0]", _SECONDS
         ),
     ]
+    lookahead: Annotated[
+        float,
+        Option(
+            0.0,
+            _lookahead,
+            "Right context: each window but the last leaves this much to the next.  [default: 0]",
+            _SECONDS,
+        ),
+    ]
+    hop: Annotated[
+        float | None,
+        Option(
+            None,
+            _hop,
+            "Compute the frames this much at a time, each piece from the last window.",
+            _SECONDS,
+        ),
+    ]
+    spans: Annotated[Spans | None, Option(None, _spans)]
     start: Annotated[float | None, Option(None, _time, "Where the segment to embed starts.", _TIME)]
     end: Annotated[float | None, Option(None, _end, "Where it ends.", _TIME)]
     channel: Annotated[
         int | None,
         Option(None, _index, "One channel, from 0.  [default: the mean of all]", _INTEGER),
+    ]
+    track: Annotated[
+        int | None,
+        Option(None, _index, "One sound track, from 0.  [default: the first]", _INTEGER),
     ]
 
 
@@ -265,6 +334,21 @@ def checked_options(file: "ModelFile", given: Mapping[str, Any]) -> EncodeOption
 
 def recorded_options(file: "ModelFile", given: Mapping[str, Any]) -> dict[str, Any]:
     return {n: value for n, value in checked_options(file, given).items() if OPTIONS[n].is_recorded}
+
+
+def with_those_of(audio: Any, options: EncodeOptions, sample_rate: int) -> EncodeOptions:
+    """An audio dict's own `start`, `end` and `channel` take the place of the call's."""
+    if not isinstance(audio, Mapping):
+        return options
+    # In a data frame, an empty cell is NaN, and makes floats of its column's integers.
+    own = {name: audio.get(name) for name in ("start", "end", "channel")}
+    own = {name: value for name, value in own.items() if value is not None and value == value}
+    merged: dict[str, Any] = {**options, **own}
+    merged["start"], merged["end"] = checked_segment(merged["start"], merged["end"], sample_rate)
+    if (channel := own.get("channel")) is not None:
+        is_whole = isinstance(channel, float) and channel.is_integer()
+        merged["channel"] = _integer("channel", int(channel) if is_whole else channel, least=0)
+    return cast(EncodeOptions, merged)
 
 
 def checked_segment(

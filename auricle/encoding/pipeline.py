@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain
+from typing import Any, cast
+
+import numpy as np
 
 from ..aliases import Floats
-from ..audio.opening import open_audio
+from ..audio.features.front_end import FrontEnd
+from ..audio.opening import from_dataset, open_audio
 from ..audio.recording import warn
-from ..audio.samples import model_samples
-from ..audio.windows import windows
+from ..audio.samples import Pass
+from ..audio.shelf import Shelf
+from ..audio.windows import Window, windows
 from ..engine.internal import Clip
 from ..errors import AudioError
 from ..models.base import Selection, SpeechModel
 from ..weights_tools.model_file import ModelFile
-from .options import EncodeOptions
+from .batching import Result
+from .options import EncodeOptions, with_those_of
 from .pooling import pooled
 from .sketch.forward import Sketch
+from .spans import SpanPlan
 
 
 @dataclass
@@ -31,45 +39,144 @@ class Input:
     is_live: bool = False
     # Told the seconds decoded, and those expected.
     progress: Callable[[float, float | None], None] | None = None
+    # The channels that the next inputs take from the same file, if any may.
+    later_channels: Collection[int | None] = ()
     seconds: float = 0.0
 
 
+@dataclass(frozen=True, kw_only=True)
+class _PlacedClip(Clip):
+    """`first_frame` is the number of its first kept frame among all of its input's."""
+
+    first_frame: int
+    spans: SpanPlan | None
+
+
+class ClipsOfEach:
+    """`clips_of` each input. Segments of one file that come in order share its decoding."""
+
+    def __init__(
+        self,
+        inputs: Iterable[Input],
+        file: ModelFile,
+        options: EncodeOptions,
+        sketch: Sketch | None,
+    ) -> None:
+        self._inputs, self._shelf = iter(inputs), Shelf(file.front_end.sample_rate)
+        self._arguments = file, options, sketch
+
+    def __iter__(self) -> ClipsOfEach:
+        return self
+
+    def __next__(self) -> Iterator[Clip]:
+        try:
+            return clips_of(next(self._inputs), *self._arguments, self._shelf)
+        except StopIteration:
+            self._shelf.clear()
+            raise
+
+
 def clips_of(
-    given: Input, file: ModelFile, options: EncodeOptions, sketch: Sketch | None = None
+    given: Input,
+    file: ModelFile,
+    options: EncodeOptions,
+    sketch: Sketch | None = None,
+    shelf: Shelf | None = None,
 ) -> Iterator[Clip]:
     """What the model is fed for each window, and which of it is wanted back."""
-    front_end, options = file.front_end, options | given.own_options
-    rate, start, end = front_end.sample_rate, options["start"], options["end"]
-    window_frames = round((options["window"] or 0) * front_end.frame_rate)
-    overlap = round(options["overlap"] * front_end.frame_rate)
-    size, step = front_end.window_samples(window_frames), (window_frames - overlap) * front_end.hop
-
-    with open_audio(given.audio, options["sample_rate"], given.is_live) as recording:
-        if recording.doubt and options["channel"] is None:
-            warn(recording.name, recording.doubt)
-        whole = recording.seconds
+    front_end, rate = file.front_end, file.front_end.sample_rate
+    options = with_those_of(given.audio, options | given.own_options, rate)
+    start, end = options["start"], options["end"]
+    with _pass_over(given, options, rate, shelf) as reading:
+        name, whole = reading.recording.name, reading.recording.seconds
         expected = max(min(end or whole, whole) - (start or 0), 0) if whole else None
-        samples = model_samples(recording, rate, start, end, options["channel"])
-        for index, window in enumerate(windows(samples, size, step)):
-            given.seconds = (index * step + len(window)) / rate
-            heard = front_end.frames_with_audio(len(window))
-            if not heard and not index:
+        wanted = options["spans"]
+        spans = None if wanted is None else SpanPlan(name, wanted, front_end.frame_rate)
+        samples = reading.segment(start, end, options["channel"])
+        for window, kept in _kept_frames(samples, front_end, options, given.is_live):
+            given.seconds = (window.start + len(window.samples)) / rate
+            if not (window.start or front_end.frames_with_audio(len(window.samples))):
                 raise AudioError(
-                    f"{recording.name}: {len(window)} samples at {rate / 1000:g} kHz are too few "
+                    f"{name}: {len(window.samples)} samples at {rate / 1000:g} kHz are too few "
                     f"for one frame of {file.model.architecture}, which takes "
                     f"{front_end.window_samples(1)}"
                 )
-            padding = options["padding"]
-            if sketch:
-                padding = sketch.padding_frames(heard) / front_end.frame_rate
-            values = front_end(window, padding)
-            frames = front_end.frames_from_rows(len(values))
-            first, last = overlap if index else 0, min(heard, frames) if options["trim"] else frames
-            if last > first:
-                rows = front_end.rows_per_frame
-                yield Clip(values, range(first * rows, last * rows))
+            if spans:
+                spans.seconds = given.seconds
+            # The first clip carries the plan to the pooling, even if no span is in it.
+            if not spans or not kept.start or spans.needs(kept):
+                yield from _clip_of(window, kept, front_end, options, sketch, spans)
             if given.progress:
                 given.progress(given.seconds, expected)
+            if spans and kept and spans.ends_by(kept.stop):
+                return
+
+
+@contextmanager
+def _pass_over(
+    given: Input, options: EncodeOptions, rate: int, shelf: Shelf | None
+) -> Iterator[Pass]:
+    audio, start, channel, track = (
+        given.audio,
+        options["start"],
+        options["channel"],
+        options["track"],
+    )
+    is_segment = isinstance(audio, Mapping) and (start or options["end"])
+    if shelf and (given.later_channels or is_segment):
+        file = from_dataset(audio, None)[0] if is_segment else audio
+        if shared := shelf.pass_over(file, track, start, channel, given.later_channels):
+            yield shared
+            return
+    with open_audio(audio, options["sample_rate"], given.is_live, track) as recording:
+        if recording.doubt and channel is None:
+            warn(recording.name, recording.doubt)
+        yield Pass(recording, rate, [channel])
+
+
+def _kept_frames(
+    samples: Iterable[Floats], front_end: FrontEnd, options: EncodeOptions, is_live: bool
+) -> Iterator[tuple[Window, range]]:
+    """Each window, and which of the input's frames it gives. They may run on into its padding."""
+    seconds = options["window"], options["overlap"], options["lookahead"], options["hop"]
+    size, overlap, lookahead, hop = (round((x or 0) * front_end.frame_rate) for x in seconds)
+    step, first_end = hop or size - overlap - lookahead, hop or size
+    in_samples = front_end.window_samples(size), step * front_end.hop
+    done, latest = 0, None
+    for window in windows(samples, *in_samples, front_end.window_samples(first_end), not is_live):
+        first, extent = window.start // front_end.hop, (window.start, len(window.samples))
+        heard = first + front_end.frames_with_audio(len(window.samples))
+        end = max(heard if window.is_last else heard - lookahead, done)
+        # Padding in the midst of a hop's or a lookahead's frames would mean nothing.
+        has_padding = window.is_last if hop or lookahead else extent != latest
+        is_padded = has_padding and not options["trim"]
+        yield window, range(done, first + front_end.max_context if is_padded else end)
+        done, latest = end, extent
+
+
+def _clip_of(
+    window: Window,
+    kept: range,
+    front_end: FrontEnd,
+    options: EncodeOptions,
+    sketch: Sketch | None,
+    spans: SpanPlan | None,
+) -> Iterator[Clip]:
+    """There is none if it would keep nothing."""
+    if not kept:
+        return
+    padding = options["padding"]
+    if sketch:
+        heard = front_end.frames_with_audio(len(window.samples))
+        padding = sketch.padding_frames(heard) / front_end.frame_rate
+    values, offset = front_end(window.samples, padding), window.start // front_end.hop
+    first, last = (
+        kept.start - offset,
+        min(kept.stop - offset, front_end.frames_from_rows(len(values))),
+    )
+    if last > first:
+        rows = range(first * front_end.rows_per_frame, last * front_end.rows_per_frame)
+        yield _PlacedClip(values, rows, first_frame=kept.start, spans=spans)
 
 
 def selection_for(model: SpeechModel, options: EncodeOptions) -> Selection:
@@ -78,12 +185,41 @@ def selection_for(model: SpeechModel, options: EncodeOptions) -> Selection:
     return Selection(model, tuple(model.state_name(k, options["final_norm"]) for k in wanted))
 
 
-def finished(results: Iterable[Floats], options: EncodeOptions) -> Iterator[Floats]:
-    has_one_layer = isinstance(options["layers"], int)
-    return pooled(map(_unstacked, results) if has_one_layer else results, options["pool"])
+def finished(results: Iterable[Result], options: EncodeOptions) -> Iterator[Floats]:
+    if options["spans"] is None:
+        return pooled((_features(values, options) for _, values in results), options["pool"])
+    return _stacked_spans(results, options)
 
 
-def _unstacked(result: Floats) -> Floats:
-    """In place: a view would have to be copied before the caller could own it."""
-    result.resize(result.shape[1:], refcheck=False)
+def span_vectors(
+    results: Iterable[Result], options: EncodeOptions
+) -> Iterator[tuple[int, Floats | AudioError]]:
+    """Each span's number and vector, in the order that they are finished."""
+    placed = cast(Iterator[tuple[_PlacedClip, Floats]], iter(results))
+    first = next(placed)
+    assert first[0].spans
+    pieces = ((clip.first_frame, _features(x, options)) for clip, x in chain([first], placed))
+    yield from first[0].spans.pooled(pieces, str(options["pool"]))
+
+
+def _stacked_spans(results: Iterable[Result], options: EncodeOptions) -> Iterator[Floats]:
+    count, stacked = len(list(options["spans"] or ())), None
+    if not count:
+        pieces = (_features(values, options) for _, values in results)
+        yield np.take(next(pooled(pieces, options["pool"]))[..., None, :], [], axis=-2)
+        return
+    for number, vector in span_vectors(results, options):
+        if isinstance(vector, AudioError):
+            raise vector
+        if stacked is None:
+            stacked = np.empty((*vector.shape[:-1], count, vector.shape[-1]), np.float32)
+        stacked[..., number, :] = vector
+    assert stacked is not None
+    yield stacked
+
+
+def _features(result: Floats, options: EncodeOptions) -> Floats:
+    if isinstance(options["layers"], int):
+        # In place: a view would have to be copied before the caller could own it.
+        result.resize(result.shape[1:], refcheck=False)
     return result

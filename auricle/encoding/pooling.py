@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..aliases import Floats
 
@@ -19,33 +18,66 @@ def pooled(pieces: Iterable[Floats], pool: str | int | None) -> Iterator[Floats]
     elif isinstance(pool, int):
         yield from _group_means(pieces, pool)
     else:
-        yield np.array(POOLS[pool](pieces), np.float32, order="C")
+        running = POOLS[pool]()
+        for piece in pieces:
+            running.add(piece)
+        yield running.result()
 
 
-def _mean(pieces: Iterable[Floats]) -> NDArray[Any]:
-    total, count = np.zeros(()), 0
-    for piece in pieces:
-        total, count = total + piece.sum(-2, np.float64), count + piece.shape[-2]
-    return total / count
+class Pool(ABC):
+    def __init__(self) -> None:
+        self._value: Any = 0.0
+        self._count = 0
+
+    def add(self, piece: Floats) -> None:
+        self._merge(piece)
+        self._count += piece.shape[-2]
+
+    def result(self) -> Floats:
+        return np.array(self._finished(), np.float32, order="C")
+
+    @abstractmethod
+    def _merge(self, piece: Floats) -> None: ...
+
+    def _finished(self) -> Any:
+        return self._value
 
 
-def _max(pieces: Iterable[Floats]) -> Floats:
-    return np.asarray(reduce(np.maximum, (piece.max(-2) for piece in pieces)))
+class _Mean(Pool):
+    def _merge(self, piece: Floats) -> None:
+        self._value = self._value + piece.sum(-2, np.float64)
+
+    def _finished(self) -> Any:
+        return self._value / self._count
 
 
-def _last(pieces: Iterable[Floats]) -> Floats:
-    return reduce(lambda earlier, later: later, pieces)[..., -1, :]
+class _Max(Pool):
+    def _merge(self, piece: Floats) -> None:
+        self._value = np.maximum(self._value, piece.max(-2)) if self._count else piece.max(-2)
 
 
-def _stats(pieces: Iterable[Floats]) -> NDArray[Any]:
+class _Last(Pool):
+    def _merge(self, piece: Floats) -> None:
+        self._value = piece[..., -1, :].copy()
+
+
+class _Stats(Pool):
     """Merges each piece's mean and variance, which stays accurate when the mean is large."""
-    mean, squares, count = np.zeros(()), np.zeros(()), 0
-    for piece in pieces:
-        frames = piece.shape[-2]
-        shift, share = piece.mean(-2, np.float64) - mean, frames / (count + frames)
-        squares = squares + piece.var(-2, np.float64) * frames + shift**2 * count * share
-        mean, count = mean + shift * share, count + frames
-    return np.concatenate([mean, np.sqrt(squares / count)], -1)
+
+    _squares: Any = 0.0
+
+    def _merge(self, piece: Floats) -> None:
+        frames, count = piece.shape[-2], self._count
+        shift, share = piece.mean(-2, np.float64) - self._value, frames / (count + frames)
+        own_squares = piece.var(-2, np.float64) * frames
+        self._squares = self._squares + own_squares + shift**2 * count * share
+        self._value = self._value + shift * share
+
+    def _finished(self) -> Any:
+        return np.concatenate([self._value, np.sqrt(self._squares / self._count)], -1)
+
+
+POOLS: dict[str, type[Pool]] = {"mean": _Mean, "max": _Max, "last": _Last, "stats": _Stats}
 
 
 def _group_means(pieces: Iterable[Floats], size: int) -> Iterator[Floats]:
@@ -61,11 +93,3 @@ def _group_means(pieces: Iterable[Floats], size: int) -> Iterator[Floats]:
             yield np.ascontiguousarray(sums[..., :whole, :] / size, np.float32)
     if carried_frames:
         yield np.ascontiguousarray(carried / carried_frames, np.float32)
-
-
-POOLS: dict[str, Callable[[Iterable[Floats]], NDArray[Any]]] = {
-    "mean": _mean,
-    "max": _max,
-    "last": _last,
-    "stats": _stats,
-}

@@ -15,10 +15,11 @@ from matplotlib.figure import Figure
 from ..aliases import Floats
 from ..audio import SAMPLE_RATE
 from ..audio.features.log_mel import HOP, LogMel, mel_filters
-from ..corpus.discovery import item_of
+from ..corpus.inputs.columns import column_name
+from ..corpus.inputs.discovery import items_of
+from ..corpus.inputs.listing import Listing, Reading
 from ..corpus.items import Naming
-from ..corpus.manifests import column_name, read_manifest
-from ..corpus.tables import read_table
+from ..corpus.tables import read_column, read_table
 from ..encoding.encoder import Encoder, model_file_of
 from ..encoding.options import checked_options
 from ..errors import AuricleError, CorpusError
@@ -71,6 +72,8 @@ def plot_table(
     if len(ids) < 3:
         raise CorpusError(f"{table}: a map needs at least 3 rows, and it has {len(ids)}")
     labels = _labels(manifest, column, ids, paths) if manifest and column else None
+    if column and not manifest:
+        labels = ["(none)" if x in (None, "") else str(x) for x in read_column(table, column)]
     points = _in_two_dimensions(vectors, method)
     with matplotlib.rc_context(_STYLE):
         figure = Figure((7.5, 5.5))
@@ -118,10 +121,12 @@ def _in_two_dimensions(vectors: Floats, method: str) -> Floats:
 def _labels(manifest: Path, column: str, ids: Sequence[str], paths: Sequence[str]) -> list[str]:
     known: dict[tuple[str, str], str] = {}
     names: set[str] = set()
-    for row in read_manifest(manifest):
-        names.update(row.cells)
-        name, label = item_of(row, manifest, Naming()).id, row.cells.get(column_name(column))
-        for key in ((name, row.path), ("", row.path), (name, "")):
+    for item in items_of(Listing(manifest, Reading()), Naming()):
+        own = {"id": item.id, "path": item.path, "start": item.start, "end": item.end}
+        cells = own | {column_name(heading): value for heading, value in item.cells.items()}
+        names.update(cells)
+        label = cells.get(column_name(column))
+        for key in ((item.id, item.path), ("", item.path), (item.id, "")):
             known[key] = "" if label is None else str(label)
     if column_name(column) not in names:
         raise CorpusError(f"{manifest}: has no column {column!r}, only {', '.join(sorted(names))}")

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import auricle
 from auricle import AudioError, AuricleWarning
-from auricle.audio import containers, libsndfile
+from auricle.audio.decoding import containers, libsndfile
 
 from ..support import toys
 from ..support.audio_files import Pipe, by_ffmpeg, by_soundfile, samples_of, silent_film
@@ -182,17 +182,7 @@ def test_a_container_cut_off_midway(tmp_path, name):
         assert_not_silently_short(data)
 
 
-@given(
-    start=st.floats(0, 10.9), length=st.floats(0.001, 12), format=st.sampled_from(["WAV", "MP3"])
-)
-def test_a_segment_is_a_slice_of_the_whole(start, length, format):
-    data = by_soundfile(SPEECH_44K, 44100, format)
-    whole = samples_of(data)
-    expected = whole[round(start * 16000) : round((start + length) * 16000)]
-    np.testing.assert_array_equal(samples_of(data, start=start, end=start + length), expected)
-
-
-@pytest.mark.parametrize("share", [0.25, 0.5])
+@pytest.mark.parametrize("share", [0.2, 0.4])
 @pytest.mark.parametrize("format", ["VORBIS", "OPUS", "webm"])
 def test_a_hole_in_the_middle(tmp_path, format, share):
     if format == "webm":
@@ -202,8 +192,11 @@ def test_a_hole_in_the_middle(tmp_path, format, share):
     at = int(len(data) * share)
     with pytest.warns(AuricleWarning, match="damaged"):
         ours = samples_of(data[:at] + bytes(600) + data[at + 600 :])
-    # WebM resumes at its next cluster, up to 5 s on, and Ogg at its next page.
-    assert len(SPEECH) - len(ours) < 16000 * (5.5 if format == "webm" else 2.5)
+    # What was lost is silence, so the end is where it was.
+    whole = samples_of(data)
+    assert len(ours) == pytest.approx(len(whole), abs=320)
+    tail = slice(150_000, 170_000)
+    assert min(error(np.roll(ours, lag)[tail], whole[tail]) for lag in range(-40, 40)) < 0.3
 
 
 def test_channels():

@@ -12,7 +12,6 @@ import subprocess
 import sys
 import weakref
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from filelock import FileLock
 
 import auricle
 from auricle import AuricleError, AuricleWarning, CorpusError, DeviceError
-from auricle.audio import samples
+from auricle.audio.mixing import Mixer
 from auricle.corpus import job
 
 from ..support import toys
@@ -31,13 +30,13 @@ from ..support import toys
 # The toy's window is 2 s.
 SECONDS = [0.3, 7, 0.2, 0.4, 5, 0.1]
 STAGES = {
-    "discovery": "auricle.corpus.discovery._is_audio",
-    "decoding": "auricle.audio.samples._checked_peak",
+    "discovery": "auricle.corpus.inputs.discovery._items",
+    "decoding": "auricle.audio.mixing._checked_peak",
     "batching": "auricle.engine.runtime.clip_runner.ClipRunner.fits",
     "planning": "auricle.engine.runtime.session.Session.plan",
     "compute": "auricle.engine.runtime.plan.Plan.run",
     "writing": "auricle.corpus.destination.Destination.replacing",
-    "the journal": "auricle.corpus.journal.Journal.add",
+    "the journal": "auricle.corpus.journal.Journal._append",
 }
 FAULTS = [
     MemoryError,
@@ -121,7 +120,7 @@ def test_an_error_midway_through_a_long_input_spares_the_others(embed, monkeypat
 def test_a_job_checks_its_own_accounts(embed, monkeypatch):
     real = job.embed_items
     monkeypatch.setattr(
-        job, "embed_items", lambda *arguments: real(*arguments[:3], arguments[3][:4])
+        job, "embed_items", lambda *arguments: real(*arguments[:2], arguments[2][:4])
     )
     with pytest.raises(CorpusError, match="stopped with 2 inputs not done"):
         embed()
@@ -218,25 +217,22 @@ def test_two_dots_after_a_link_lead_where_the_system_goes(embed, toy):
 
 def test_failures_keep_no_audio_and_are_reported_as_they_come(embed, monkeypatch):
     soundfile.write("stereo.wav", np.stack([toys.sound(0.1)] * 2, 1), 16000)
-    Path("m.csv").write_text(
-        "id,path\ngood,stereo.wav\n" + "".join(f"{i},in/0.wav\n" for i in range(1200))
-    )
-    real, blocks, at_first_report = samples._mono, [], []
+    for number in range(1200):
+        os.link("in/0.wav", f"in/link {number}.wav")
+    Path("m.txt").write_text("stereo.wav\n" + "".join(f"in/link {i}.wav\n" for i in range(1200)))
+    real, blocks, at_first_report = Mixer.__call__, [], []
 
-    def watched(recording, channel):
-        def noted(block):
-            blocks.append(weakref.ref(block))
-            return block
-
-        return real(replace(recording, blocks=map(noted, recording.blocks)), channel)
+    def watched(mixer, block):
+        blocks.append(weakref.ref(block.samples))
+        return real(mixer, block)
 
     def progress(report):
         if not at_first_report:
             gc.collect()
             at_first_report.extend([len(blocks), sum(block() is not None for block in blocks)])
 
-    monkeypatch.setattr(samples, "_mono", watched)
-    report = embed(inputs="m.csv", channel=1, progress=progress)
+    monkeypatch.setattr(Mixer, "__call__", watched)
+    report = embed(inputs="m.txt", channel=1, progress=progress)
     assert (report.embedded, len(report.failures)) == (1, 1200)
     decoded, still_held = at_first_report
     assert 100 < decoded < 600 and still_held <= 2

@@ -385,21 +385,3 @@ def test_twenty_kills_change_nothing(embed, toy, output):
         {n: d for n, d in results_in(f).items() if "auricle" not in n} for f in ("calm", "rough")
     )
     assert calm == rough and not list(Path().rglob("*.part"))
-
-
-def test_plots(embed, cli, toy):
-    embed(output="t.npz", pool="mean")
-    labels = ["$\\frac$", "_under", "<b>", ""]
-    Path("in/m.csv").write_text(
-        "path,Who\n" + "".join(f"{n},{w}\n" for n, w in zip(NAMES, labels, strict=True))
-    )
-    assert cli("plot", "t.npz", "--manifest", "in/m.csv", "--color", "who", "-o", "map.svg")[0] == 0
-    assert all(
-        text in Path("map.svg").read_text()
-        for text in ("$\\frac$", "_under", "&lt;b&gt;", "(none)")
-    )
-    assert "no column 'age'" in cli("plot", "t.npz", "--manifest", "in/m.csv", "--color", "age")[2]
-    assert cli("plot", "in/x/c.mp3", "-m", toy.path, "--layers", "0,2", "-o", "c.svg")[0] == 0
-    assert re.findall(r"layer (\d):", Path("c.svg").read_text()) == ["0", "2"]
-    assert cli("plot", "in/x/c.mp3", "-m", toy.path)[0] == 0
-    assert Path("c.png").read_bytes().startswith(b"\x89PNG")

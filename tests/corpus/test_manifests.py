@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import auricle
 from auricle import AuricleWarning, CorpusError
-from auricle.corpus.manifests import read_manifest
+from auricle.corpus.inputs.kinds import rows_of as read_rows
+from auricle.corpus.inputs.listing import Listing, Reading
 
 from .test_corpus import write_clip
 
@@ -39,7 +40,7 @@ def rows_of(path, text, encoding="utf-8"):
     path.write_bytes(text.encode(encoding))
     return [
         (row.path[len(str(path.parent)) + 1 :], row.id, row.start, row.end)
-        for row in read_manifest(path)
+        for row in read_rows(Listing(path, Reading()))
     ]
 
 

@@ -10,6 +10,7 @@ import pytest
 import auricle
 from auricle.corpus.cluster import PRIVATE_RAY
 
+from ..support import corpora
 from .test_corpus import results_in, write_clip
 
 pytestmark = pytest.mark.ray
@@ -91,3 +92,14 @@ def test_the_command_starts_its_own_ray(corpus, toy):
     assert done.returncode == 1 and "10 embedded" in done.stderr, done.stderr
     for suffix in ("parquet", "parquet.failures.jsonl"):
         assert Path(f"ray.{suffix}").read_bytes() == Path(f"local.{suffix}").read_bytes()
+
+
+def test_segments_in_context_and_shards(corpus, encoder):
+    corpora.lay_out()
+    inputs, options = ["clips.csv", "shards", "hub"], {"pool": "mean", "in_context": True}
+    auricle.embed(inputs, "local.jsonl", model=encoder, **options)
+    script = f"import auricle; auricle.embed({inputs}, 'ray.jsonl', ray='local', **{options}, "
+    script += f"model=auricle.load({encoder._source.name!r}, precision='exact'))"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+    assert Path("ray.jsonl").read_text() == Path("local.jsonl").read_text()
+    assert len(auricle.read("ray.jsonl")) == 8

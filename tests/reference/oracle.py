@@ -4,7 +4,9 @@ import json
 import sys
 import traceback
 from functools import lru_cache
+from pathlib import Path
 
+import corpora
 import librosa
 import numpy as np
 import recipes
@@ -91,6 +93,13 @@ def save_written(writer, options, folder, audio, output):
     source, model = getattr(writers, writer)(folder, **options)
     np.save(output, whisper_states(getattr(model, "model", model).encoder, audio))
     return source
+
+
+def write_corpus(writer, folder):
+    """Saves the samples of each row as the toolkit itself loads them. Returns the list's name."""
+    listed, rows = getattr(corpora, writer)(Path(folder))
+    np.savez(f"{folder}/expected.npz", *rows)
+    return str(listed)
 
 
 if __name__ == "__main__":

@@ -71,3 +71,13 @@ def test_a_half_finished_job_resumes(release, root, output):
     stored.run_job(root, output, **stored.JOBS[output])
     resumed, afresh = features(root / "jobs" / output), features(root / output)
     assert len(resumed) == 4 and error(resumed, afresh) < 1e-3
+
+
+@pytest.mark.parametrize("output", stored.JOBS)
+def test_a_half_finished_job_is_read(release, root, output):
+    stored.run_job(root, output, **stored.JOBS[output])
+    old, new = auricle.read(release / "jobs" / output), auricle.read(root / output)
+    assert list(old) == list(new)[:2] and old.settings["precision"] == "exact"
+    for name, features in old.items():
+        assert old.shapes[name] == features.shape == new.shapes[name]
+        assert error(features.astype(np.float32), new[name].astype(np.float32)) < 1e-3

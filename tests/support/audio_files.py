@@ -11,8 +11,8 @@ from auricle.audio.opening import open_audio
 from auricle.audio.samples import model_samples
 
 
-def samples_of(audio, sample_rate=None, **segment):
-    with open_audio(audio, sample_rate) as recording:
+def samples_of(audio, sample_rate=None, track=None, **segment):
+    with open_audio(audio, sample_rate, track=track) as recording:
         return np.concatenate(list(model_samples(recording, 16000, **segment)))
 
 
@@ -31,6 +31,41 @@ def by_ffmpeg(path, samples, rate, format, codec, quality=None, **options):
         frame.sample_rate, frame.pts, frame.time_base = rate, 0, Fraction(1, rate)
         container.mux(track.encode(frame) + track.encode(None))
     return path.read_bytes()
+
+
+def film(format, codec, tracks, picture_seconds=0, rate=48000, **options):
+    """Each track is a list of (start in seconds, samples), and may leave gaps."""
+    file = io.BytesIO()
+    with av.open(file, "w", format, container_options=options) as container:
+        layout = "stereo" if np.ndim(tracks[0][0][1]) == 2 else "mono"
+        sounds = [container.add_stream(codec, rate, layout=layout) for _ in tracks]
+        packets = _blank_pictures(container, picture_seconds) if picture_seconds else []
+        container.start_encoding()
+        for sound, stretches in zip(sounds, tracks, strict=True):
+            size = sound.codec_context.frame_size or 960
+            for start, samples in stretches:
+                planes = np.atleast_2d(np.asarray(samples, np.float32).T)
+                for first in range(0, planes.shape[1] - size + 1, size):
+                    frame = av.AudioFrame.from_ndarray(
+                        planes[:, first : first + size].copy(), "fltp", layout
+                    )
+                    frame.sample_rate, frame.time_base = rate, Fraction(1, rate)
+                    frame.pts = round(start * rate) + first
+                    packets += sound.encode(frame)
+            packets += sound.encode(None)
+        container.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return file.getvalue()
+
+
+def _blank_pictures(container, seconds):
+    codec = "libvpx" if container.format.name == "webm" else "mpeg4"
+    track, packets = container.add_stream(codec, 5, width=32, height=32), []
+    container.start_encoding()
+    for number in range(5 * seconds):
+        frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), "rgb24")
+        frame.pts = number
+        packets += track.encode(frame)
+    return packets + track.encode(None)
 
 
 def silent_film(path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import zipfile
 from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from .forward import Sketch
 
 # Raise it when calibration changes. A job records it, so that it never mixes two sketches.
 REVISION = 1
+shows_progress = ContextVar("shows_progress", default=True)
 
 
 def open_sketch(name: str, file: ModelFile, threads: int | None) -> Sketch:
@@ -57,7 +59,11 @@ def _calibrated(path: Path, file: ModelFile, threads: int | None) -> Arrays:
         pause = 0.1 if sys.stderr and sys.stderr.isatty() else 3600
         layout = "{desc} {percentage:3.0f}% |{bar}|"
         with tqdm(
-            total=STEPS, desc=title, mininterval=pause, bar_format=layout, disable=not sys.stderr
+            total=STEPS,
+            desc=title,
+            mininterval=pause,
+            bar_format=layout,
+            disable=not (sys.stderr and shows_progress.get()),
         ) as bar:
             arrays = calibrate(file, threads, bar.update)
             bar.update(STEPS - bar.n)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..errors import AudioError
-from .recording import warn
+from ...errors import AudioError
+from ..recording import warn
 
 
 class Findings(NamedTuple):

@@ -1,0 +1,232 @@
+"""Decodes the formats that soundfile does not, videos among them, through PyAV."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, groupby, islice
+from typing import Any, BinaryIO
+
+import av
+import numpy as np
+
+from ...errors import AudioError
+from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, warn
+from .completeness import Findings
+from .headers import end_of_id3
+from .mpeg import holds_frames
+from .timeline import TOLERATED_SECONDS, on_timeline
+
+# Containers that hold their own data. Playlists, and whatever else names another file or a URL,
+# are left out, and no protocol is allowed for good measure.
+_FORMATS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dss,dts,dv,eac3,flac,flv,loas,matroska,mov,mp3,mpc,"
+    "mpc8,mpeg,mpegts,mxf,nistsphere,nut,ogg,oma,qcp,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv,xwma"
+)
+_LOCAL_ONLY = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+# These record their length. For the others FFmpeg guesses it from the bit rate.
+_WITH_LENGTH = ("mov", "matroska", "asf", "flac", "caf", "wv", "ape", "tta", "flv", "ogg")
+_LENGTH_SLACK_SECONDS = 0.3
+# These record each packet's time. For the others FFmpeg only adds up the packets' lengths.
+_WITH_TIMES = "asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm".split()
+_PROBED_BYTES = 1 << 20
+# These have no signature, and FFmpeg takes what looks like one of their frames for one.
+_BARE_FRAMES = ("aac", "ac3", "eac3", "dts", "loas", "truehd")
+_CONVINCING_FRAMES = 8
+
+
+@contextmanager
+def _as_damage(report: Callable[[], None]) -> Iterator[None]:
+    try:
+        yield
+    # PyAV raises IndexError for a stream that first appears midway.
+    except (av.FFmpegError, IndexError):
+        report()
+    except OSError as error:
+        # A wild offset in the file made a seek fail.
+        if error.errno != errno.EINVAL:
+            raise
+        report()
+
+
+class Container:
+    """A sound track of a file. With no `track` it is the first, and a warning tells of others."""
+
+    def __init__(self, name: str, file: BinaryIO, track: int | None) -> None:
+        self.name, self._track = name, track
+        self._damaged = False
+        self._size = os.fstat(file.fileno()).st_size - end_of_id3(file)
+        self._reached = self._late_by = 0.0
+        file.seek(0)
+        # It has no name, whose extension would sway FFmpeg's guess. And it runs no Python code, in
+        # which Ctrl-C could be raised: PyAV would take that for the end of the file.
+        source = io.FileIO(file.fileno(), closefd=False)
+        with _as_damage(self._refuse):
+            self._input = av.open(
+                source, "r", container_options=_LOCAL_ONLY, metadata_errors="ignore"
+            )
+        self.format = self._input.format.name.split(",")[0]
+        if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
+            self._input.close()
+            self._refuse()
+
+    def __enter__(self) -> Container:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._input.close()
+
+    @property
+    def seconds(self) -> float | None:
+        return (self._input.duration or 0) / av.time_base or None
+
+    @property
+    def track_seconds(self) -> float | None:
+        """Few containers record that, and then the track is taken to run to the file's end."""
+        track = self._input.streams.audio[self._track or 0]
+        if track.duration and track.time_base:
+            return float(track.duration * track.time_base)
+        return self.seconds and self.seconds - self._late_by
+
+    def shows_damage(self, promised: float | None) -> bool:
+        return self._damaged or (promised or 0) - self._reached > _LENGTH_SLACK_SECONDS
+
+    def blocks(self) -> Iterator[Block]:
+        return _gathered(on_timeline(self.name, self._stamped_blocks()))
+
+    def _chosen_track(self) -> av.AudioStream:
+        tracks, number = self._input.streams.audio, self._track or 0
+        if not tracks:
+            raise AudioError(f"{self.name}: has no sound track")
+        if number >= len(tracks):
+            raise no_such_track(self.name, number, len(tracks))
+        if self._track is None and len(tracks) > 1:
+            warn(
+                self.name,
+                f"has {len(tracks)} sound tracks; only the first is read, unless track= says which",
+            )
+        return tracks[number]
+
+    def _frames(self, track: av.AudioStream) -> Iterator[av.AudioFrame]:
+        decoder: Any = track.codec_context
+        if decoder is None:
+            raise AudioError(f"{self.name}: there is no decoder for its sound track")
+        if decoder.sample_rate and decoder.channels:
+            check_claims(self.name, decoder.sample_rate, decoder.channels, None)
+        # A WAV of unknown length is read in packets of one size, so its last is always short.
+        ends_anywhere = self.format in ("wav", "w64")
+        with _as_damage(self._note_damage):
+            for packet in self._input.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                    self._reached = max(self._reached, float(end))
+                if packet.stream is track:
+                    self._damaged |= packet.is_corrupt and not ends_anywhere
+                    try:
+                        yield from decoder.decode(packet)
+                    except av.FFmpegError:
+                        self._note_damage()
+
+    def _proven(self, frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+        if self.format not in _BARE_FRAMES:
+            return frames
+        first = list(islice(frames, _CONVINCING_FRAMES))
+        is_short = len(first) > 1 and not self._damaged and self._size < 4096 * len(first)
+        if len(first) < _CONVINCING_FRAMES and not is_short:
+            self._refuse()
+        return chain(first, frames)
+
+    def _stamped_blocks(self) -> Iterator[tuple[float | None, Block]]:
+        track, is_first = self._chosen_track(), True
+        tick = float(track.time_base or 0) if self.format in _WITH_TIMES else 0
+        # A broadcast may change any of these midway.
+        for (_, layout, rate), frames in groupby(self._proven(self._frames(track)), _kind_of):
+            converter = av.AudioResampler("flt")
+            for frame in frames:
+                # FLAC files that were joined each count from 0.
+                tick = 0 if self.format == "flac" and frame.pts == 0 and not is_first else tick
+                time = frame.pts * tick if tick and frame.pts is not None else None
+                if is_first and time is not None:
+                    self._check_start(track, time)
+                is_first, frame.pts, channels = False, None, frame.layout.nb_channels
+                check_claims(self.name, rate, channels, None)
+                try:
+                    parts = [
+                        x.to_ndarray().reshape(-1, channels) for x in converter.resample(frame)
+                    ]
+                except (av.FFmpegError, ValueError) as error:
+                    raise AudioError(
+                        f"{self.name}: its {layout} samples cannot be converted: {error}"
+                    ) from None
+                yield from (
+                    (time, Block(np.asarray(samples, np.float32), rate)) for samples in parts
+                )
+
+    def _check_start(self, track: av.AudioStream, time: float) -> None:
+        starts = [
+            float(stream.start_time * stream.time_base)
+            for stream in (*self._input.streams.video, *self._input.streams.audio)
+            if stream is not track and stream.start_time is not None and stream.time_base
+            if not stream.disposition & stream.disposition.attached_pic
+        ]
+        self._late_by = max(time - min(starts, default=time), 0)
+        if self._late_by > TOLERATED_SECONDS:
+            warn(
+                self.name,
+                f"the sound starts {self._late_by:.2f} s into the file; frames, start and end "
+                "count from there, so add that for the time in the video",
+            )
+
+    def _note_damage(self) -> None:
+        self._damaged = True
+
+    def _refuse(self) -> None:
+        raise AudioError(
+            f"{self.name}: is not audio in a format that Auricle reads, or is cut off or damaged; "
+            "raw samples with no header can only be given as an array"
+        ) from None
+
+
+class TrackDecoder:
+    def __init__(self, container: Container) -> None:
+        self._container, blocks = container, container.blocks()
+        # The decoder has the last word on the rate: for HE-AAC the container gives half of it.
+        if (first := next(blocks, None)) is None:
+            raise AudioError(f"{container.name}: holds no samples that can be decoded")
+        self._blocks = chain([first], blocks)
+        self.rate, self.channels = int(first.rate), first.samples.shape[1]
+        self.seconds = container.track_seconds
+        self.promised_seconds = container.seconds if container.format in _WITH_LENGTH else None
+
+    def blocks(self) -> Iterator[Block]:
+        return self._blocks
+
+    def skip(self, frames: int) -> int:
+        """After a seek, these codecs give other samples."""
+        return 0
+
+    def least_remainder(self) -> None:
+        """No other decoder reads further."""
+
+    def findings(self, seconds: float) -> Findings:
+        return Findings(self._container.shows_damage(self.promised_seconds))
+
+
+def _kind_of(frame: av.AudioFrame) -> tuple[str, str, int]:
+    return frame.format.name, frame.layout.name, frame.sample_rate
+
+
+def _gathered(blocks: Iterable[Block]) -> Iterator[Block]:
+    """A codec's frames are too short to pass on one by one."""
+    for (rate, _), run in groupby(blocks, lambda block: (block.rate, block.samples.shape[1])):
+        waiting, count = [], 0
+        for block in run:
+            waiting.append(block.samples)
+            if (count := count + len(block.samples)) >= BLOCK_FRAMES:
+                yield Block(np.concatenate(waiting, dtype=np.float32), rate)
+                waiting, count = [], 0
+        if count:
+            yield Block(np.concatenate(waiting, dtype=np.float32), rate)

@@ -1,0 +1,79 @@
+"""What the bytes of MPEG audio say, where libsndfile does not. It has no signature, only frames."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import BinaryIO
+
+from .headers import end_of_id3, read_at
+
+# Kilobits a second by a header's index, for each layer of MPEG-1 and of the later versions.
+_MPEG1_KBITS = {
+    1: tuple(range(0, 449, 32)),
+    2: (0, 32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
+    3: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
+}
+_MPEG2_KBITS = {
+    1: (0, 32, 48, 56, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256),
+    **dict.fromkeys((2, 3), (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)),
+}
+_MPEG1_RATES = (44100, 48000, 32000, 0)
+_SYNC = re.compile(rb"\xff(?=[\xe2-\xff][\x00-\xef])")
+_CONVINCING_FRAMES = 10
+
+
+def holds_frames(file: BinaryIO, within: int) -> bool:
+    """Whether it is MPEG audio. Raw samples often hold what looks like a frame or two."""
+    if end_of_id3(file) or states_length(file):
+        return True
+    data = read_at(file, 0, within)
+    frames, end = _run_from(data, 0)
+    is_one_short_run = frames > 1 and (end == len(data) or data[end : end + 3] == b"TAG")
+    runs = (_run_from(data, sync.start(), _CONVINCING_FRAMES)[0] for sync in _SYNC.finditer(data))
+    return is_one_short_run or _CONVINCING_FRAMES in runs or _has_a_free_bit_rate(data)
+
+
+def states_length(mp3: BinaryIO) -> bool:
+    start = read_at(mp3, end_of_id3(mp3), 4096).lstrip(b"\0")[:64]
+    return bool(re.search(b"Xing|Info", start))
+
+
+def ends_inside_a_frame(mp3: BinaryIO) -> bool:
+    """Follows a run of frames through the file's tail, to see if the last overshoots it."""
+    tail = read_at(mp3, max(os.fstat(mp3.fileno()).st_size - 8192, 0), 8192)
+    runs = (_run_from(tail, sync.start()) for sync in _SYNC.finditer(tail))
+    return next((end > len(tail) for frames, end in runs if frames >= 4), False)
+
+
+def _run_from(data: bytes, start: int, most: int = -1) -> tuple[int, int]:
+    """The number of frames of one version and layer that follow one another, and their end."""
+    position, frames, kind = start, 0, data[start : start + 2]
+    while frames != most and data[position : position + 2] == kind:
+        if not (size := _frame_size(data[position : position + 3])):
+            break
+        position, frames = position + size, frames + 1
+    return frames, position
+
+
+def _frame_size(header: bytes) -> int:
+    if not _SYNC.match(header) or not header[1] & 6:
+        return 0
+    version, layer = header[1] >> 3 & 3, 4 - (header[1] >> 1 & 3)  # 3 is MPEG-1, 0 is MPEG-2.5
+    kilobits = (_MPEG1_KBITS if version == 3 else _MPEG2_KBITS)[layer][header[2] >> 4]
+    rate = _MPEG1_RATES[header[2] >> 2 & 3] // {3: 1, 2: 2, 0: 4}.get(version, 1)
+    padding = header[2] >> 1 & 1
+    if not (kilobits and rate):
+        return 0
+    if layer == 1:
+        return (12000 * kilobits // rate + padding) * 4
+    return (72000 if layer == 3 and version != 3 else 144000) * kilobits // rate + padding
+
+
+def _has_a_free_bit_rate(data: bytes) -> bool:
+    """Such layer III frames do not state their size, but all have one, give or take a byte."""
+    if not re.match(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x00-\x0b]", data):
+        return False
+    header = re.escape(data[:2]) + b"[%s]" % re.escape(bytes([data[2] & ~2, data[2] | 2]))
+    sizes = [len(body) for body in re.split(header, data, maxsplit=_CONVINCING_FRAMES)[1:-1]]
+    return len(sizes) == _CONVINCING_FRAMES - 1 and 20 < min(sizes) >= max(sizes) - 1

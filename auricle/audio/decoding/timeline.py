@@ -1,0 +1,84 @@
+"""Keeps decoded sound at the time that its container gives it, or says that it is not."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..recording import BLOCK_FRAMES, MAX_CLAIMED_HOURS, Block, warn
+
+# Timestamps jitter. A shift counts if it sets all of this many blocks apart from those before.
+_NEIGHBOURS = 16
+_LEAST_GAP_SECONDS = 0.015
+# A shift that creeps in counts from here on. So does sound that starts after the picture.
+TOLERATED_SECONDS = 0.1
+_LONGEST_GAP_SECONDS = 3600
+
+
+def on_timeline(name: str, stamped: Iterable[tuple[float | None, Block]]) -> Iterator[Block]:
+    """The blocks, with silence where their times leave a gap. The first is at time 0."""
+    timeline, seconds, lag = _Timeline(name), 0.0, None
+    for time, block in stamped:
+        lag = time - seconds if time is not None else lag
+        seconds += block.seconds
+        timeline.ahead.append((lag, block))
+        if len(timeline.ahead) > _NEIGHBOURS:
+            yield from timeline.release()
+    while timeline.ahead:
+        yield from timeline.release()
+
+
+class _Timeline:
+    """A block's lag is its time less the length of the blocks before it."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._said = name, set[str]()
+        self.ahead: deque[tuple[float | None, Block]] = deque()
+        self._behind: deque[float] = deque(maxlen=_NEIGHBOURS)
+        self._seconds = self._allowed_for = 0.0
+
+    def release(self) -> Iterator[Block]:
+        lag, block = self.ahead[0]
+        if lag is not None:
+            if not self._behind:
+                self._allowed_for = lag
+            if abs(lag - self._allowed_for) > _LEAST_GAP_SECONDS:
+                yield from self._allow_for_shift(block)
+            self._behind.append(lag)
+        self.ahead.popleft()
+        self._seconds += block.seconds
+        yield block
+
+    def _allow_for_shift(self, block: Block) -> Iterator[Block]:
+        lags = [lag for lag, _ in self.ahead if lag is not None]
+        gap, overlap = min(lags) - self._allowed_for, self._allowed_for - max(lags)
+        # The very first and last timestamps are often off by a packet.
+        has_witnesses = len(self._behind) > 1 and len(lags) > 1
+        is_step = has_witnesses and min(lags) - max(self._behind) > _LEAST_GAP_SECONDS
+        is_gap = gap > (_LEAST_GAP_SECONDS if is_step else TOLERATED_SECONDS)
+        at = f"at {self._seconds:.2f} s"
+        if is_gap and gap <= _LONGEST_GAP_SECONDS and self._seconds < MAX_CLAIMED_HOURS * 3600:
+            self._say(
+                "gap",
+                f"the sound has a gap of {gap:.2f} s {at}, or is damaged there; "
+                "that and any later gaps are filled with silence",
+            )
+            frames, channels = round(gap * block.rate), block.samples.shape[1]
+            self._allowed_for += frames / block.rate
+            self._seconds += frames / block.rate
+            for left in range(frames, 0, -BLOCK_FRAMES):
+                yield Block(np.zeros((min(left, BLOCK_FRAMES), channels), np.float32), block.rate)
+        elif is_gap or overlap > TOLERATED_SECONDS:
+            self._allowed_for += (shift := gap if is_gap else -overlap)
+            self._say(
+                "jump",
+                f"the timestamps jump by {shift:+.2f} s {at}; "
+                "from there on, frames follow the sound and not the timestamps",
+            )
+
+    def _say(self, kind: str, message: str) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            warn(self._name, message)

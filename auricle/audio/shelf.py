@@ -1,0 +1,58 @@
+"""Keeps the last file open, so that a series of its segments decodes it once."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from .opening import open_audio
+from .samples import Pass
+
+# Of a segment, for the later ones that overlap it: 32 MiB, or nearly nine minutes at 16 kHz.
+SAMPLES_KEPT = 1 << 23
+# A file's date is no finer than this, so one that is younger may be rewritten and not show it.
+_CLOCK_TICK_NS = 20_000_000
+
+
+class Shelf:
+    def __init__(self, rate: int) -> None:
+        self._rate, self._stack = rate, ExitStack()
+        self._held: tuple[object, Pass] | None = None
+
+    def pass_over(
+        self,
+        audio: Any,
+        track: int | None,
+        start: float | None,
+        channel: int | None,
+        later_channels: Collection[int | None],
+    ) -> Pass | None:
+        """A pass that can give this segment next, if the audio is a file on disk."""
+        if not (identity := _identity(audio, track)):
+            return None
+        known = self._held[1] if self._held and self._held[0] == identity else None
+        if known and known.can_give(start, channel):
+            return known
+        channels = {channel, *later_channels, *(known.channels if known else ())}
+        self.clear()
+        recording = self._stack.enter_context(open_audio(audio, track=track))
+        self._held = identity, Pass(recording, self._rate, channels, SAMPLES_KEPT)
+        return self._held[1]
+
+    def clear(self) -> None:
+        self._held = None
+        self._stack.close()
+
+
+def _identity(audio: Any, track: int | None) -> tuple[object, ...] | None:
+    with suppress(OSError, ValueError):
+        status = os.stat(audio) if isinstance(audio, str | os.PathLike) else None
+        if not status or not stat.S_ISREG(status.st_mode):
+            return None
+        if abs(time.time_ns() - status.st_mtime_ns) > _CLOCK_TICK_NS:
+            return os.fspath(audio), track, status.st_ino, status.st_size, status.st_mtime_ns
+    return None

@@ -1,0 +1,82 @@
+"""Pools stretches of a recording's frames as the frames go by."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from ..aliases import Floats
+from ..audio.samples import past_the_end
+from ..errors import AudioError
+from .options import Spans
+from .pooling import POOLS, Pool
+
+
+class _Span(NamedTuple):
+    first_frame: int
+    end_frame: float
+    start: float
+    number: int
+
+
+class SpanPlan:
+    """Which frames each span takes. Whoever reads the audio keeps `seconds` up to date."""
+
+    def __init__(self, name: str, spans: Spans, frame_rate: float) -> None:
+        self.name, self.seconds = name, 0.0
+        self._spans = sorted(
+            _Span(*_frames_of(start or 0, end, frame_rate), start or 0, number)
+            for number, (start, end) in enumerate(spans)
+        )
+        self._firsts = [span.first_frame for span in self._spans]
+        self._reaches = list(accumulate([0.0, *(span.end_frame for span in self._spans)], max))
+
+    def needs(self, frames: range) -> bool:
+        """A span in the last samples, which make no frame of their own, takes the frame before."""
+        return self._reaches[bisect_left(self._firsts, frames.stop + 2)] > frames.start
+
+    def ends_by(self, frame: int) -> bool:
+        return self._reaches[-1] <= frame
+
+    def pooled(
+        self, pieces: Iterable[tuple[int, Floats]], pool: str
+    ) -> Iterator[tuple[int, Floats | AudioError]]:
+        """Each span's number and vector once it is whole. A piece comes with its first frame."""
+        waiting, running = deque(self._spans), dict[_Span, Pool]()
+        for first, piece in pieces:
+            end = first + piece.shape[-2]
+            while waiting and waiting[0].first_frame < end:
+                running[waiting.popleft()] = POOLS[pool]()
+            for span in list(running):
+                stop = int(min(span.end_frame, end))
+                running[span].add(piece[..., max(span.first_frame - first, 0) : stop - first, :])
+                if span.end_frame <= end:
+                    yield span.number, running.pop(span).result()
+        yield from ((span.number, unfinished.result()) for span, unfinished in running.items())
+        for span in waiting:
+            if span.start > self.seconds:
+                yield span.number, past_the_end(self.name, span.start, self.seconds)
+            else:
+                (last := POOLS[pool]()).add(piece[..., -1:, :])
+                yield span.number, last.result()
+
+
+def _frames_of(start: float, end: float | None, rate: float) -> tuple[int, float]:
+    """Those whose middles lie in the span or, if there are none, the one that holds its middle."""
+    first = _first_frame_from(start, rate)
+    if end is None:
+        return first, math.inf
+    if (stop := _first_frame_from(end, rate)) > first:
+        return first, stop
+    middle = math.floor((start + end) / 2 * rate)
+    return middle, middle + 1
+
+
+def _first_frame_from(time: float, rate: float) -> int:
+    # By the very comparison that the docs give: a product could round the other way.
+    guess = math.floor(time * rate)
+    return next(frame for frame in range(guess - 1, guess + 3) if (frame + 0.5) / rate >= time)

@@ -1,0 +1,273 @@
+"""Each row of a manifest gives its own audio and keeps its place, or the manifest is refused."""
+
+import json
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import auricle
+from auricle import AuricleWarning, CorpusError
+from auricle.audio import shelf
+from auricle.audio.mixing import Mixer
+from auricle.corpus import cluster
+from auricle.corpus.items import Item, Member
+
+from ..encoding.test_spans import BY_HAND, SPANS, pooled_by_hand
+from ..support import corpora, toys
+from ..support.audio_files import film
+from ..support.corpora import lines, write
+from ..support.numpy_reference import error
+
+
+@pytest.fixture
+def rows(table):
+    soundfile.write("call.wav", np.stack(list(map(corpora.sound_of, "ab")), 1), 16000)
+    return lambda text, **options: table(write("m.csv", text.replace(" / ", "\n")), **options)
+
+
+def segments(found):
+    return [(row.get("start", 0), round(row["duration"], 3)) for row in found]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "columns"),
+    [
+        ("onset,offset", "1,2 / 2,2.5", {}),
+        ("Begin,End", "1,2 / 2,2.5", {}),
+        ("start,stop,duration", "1,2,3 / 2,2.5,3", {}),
+        ("von,bis", "1,2 / 2,2.5", {"start": "Von", "end": 3}),
+        ("onset,length", "1,1 / 2,.5", {"start": "onset", "duration": "length"}),
+        ("start,end", "1000,2000 / 2000,2500", {"start_ms": "start", "end_ms": "end"}),
+        ("at,n", "16000,16000 / 32000,8000", {"start_sample": "at", "duration_sample": "n"}),
+        ("start,end,a,b", "7,8,1,2 / 7,8,2,2.5", {"start": "a", "end": "b"}),
+    ],
+)
+def test_times_under_other_headings(rows, heading, cells, columns):
+    text = f"path,{heading} / " + " / ".join(f"call.wav,{row}" for row in cells.split(" / "))
+    assert segments(rows(text, columns=columns)) == [(1, 1), (2, 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "named"),
+    [
+        ("tmin,tmax", "1,2 / 2,2.5", "tmin and tmax"),
+        ("segStart,segEnd", "0,2 / 0,2.5", "segStart and segEnd"),
+        ("von,bis", "1,2 / 2,2.5", "von and bis"),
+        ("onset,duration", "1,1 / 2,1", "onset"),
+        ("duration", "1 / 2", "duration"),
+        ("start,finish", "1,2", "finish may give its end"),
+        ("from,end", "1,2", "from may give its start"),
+        ("start,end", "0,16000 / 16000,48000", "start and end lie far past"),
+        ("offset,duration", "1000,500", "offset lie far past"),
+        ("side", "agent / caller", None),
+        ("channel", "1 / 2", "has no 0, and a 2"),
+        ("channel", "agent / caller", "differ in channel"),
+        ("channel", "0 / 1 / front", "line 4: channel 'front'"),
+        ("start,end,channel_id", "1,2,0 / 1,2,1", "differ in channel_id"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_before_any_work(rows, heading, cells, named):
+    text = f"path,{heading} / " + " / ".join(f"call.wav,{row}" for row in cells.split(" / "))
+    with pytest.raises(CorpusError, match=rf"m\.csv.*{named or heading}.*--columns"):
+        rows(text)
+    assert not Path("t.jsonl.auricle").exists()
+
+
+def test_what_was_read_rightly_still_is(rows):
+    for text in [
+        "path,start_date,end_reason / wavs/a.wav,2020-01-01,hung up / wavs/b.wav,,",
+        "path,channel / wavs/a.wav,BBC / wavs/b.wav,UC123",
+        "path,caption / wavs/a.wav,a dog / wavs/a.wav,a cat",
+        "path,start,end / wavs/a.wav,0,9999 / wavs/b.wav,0,9999",
+        "path,duration,channels / wavs/a.wav,1,2 / wavs/b.wav,1,2",
+    ]:
+        assert segments(rows(text)) == [(0, 3), (0, 3)]
+    for text, warning in {
+        "path,tmin,tmax / wavs/a.wav,60,63 / wavs/b.wav,70,73": "ignoring the columns tmin and",
+        "path,rater,score / wavs/a.wav,7,4 / wavs/a.wav,9,5": "each gets the whole file",
+        "path,channel / wavs/a.wav,A / wavs/b.wav,B": "taken as a label for 1 mono files",
+        "path,chan / call.wav,1 / wavs/b.wav,0": "ignoring the column chan",
+    }.items():
+        with pytest.warns(AuricleWarning, match=warning):
+            assert segments(rows(text)) == [(0, 3), (0, 3)]
+        unset = {"start": "", "end": None, "channel": ""}
+        assert segments(rows(text, columns=unset)) == [(0, 3), (0, 3)]
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "columns"),
+    [
+        ("channel", "0 1", {}),
+        ("Channel", "A b", {}),
+        ("channel_selector", "left 1.0", {}),
+        ("track", "1 2", {"channel_from_1": "track"}),
+    ],
+)
+def test_each_side_of_a_call(rows, encoder, heading, values, columns):
+    text = f"path,start,end,{heading} / " + " / ".join(f"call.wav,1,2,{x}" for x in values.split())
+    found = rows(text, columns=columns)
+    assert [(row["id"], row["channel"]) for row in found] == [
+        (f"call_1-2_ch{n}", n) for n in (0, 1)
+    ]
+    for row, name in zip(found, "ab", strict=True):
+        expected = encoder.encode(f"wavs/{name}.wav", start=1, end=2, pool="stats")
+        assert error(np.array(row["features"]), expected) < 1e-5
+    with pytest.raises(ValueError, match="names other channels"):
+        rows(text, columns=columns, channel=0)
+
+
+def test_a_row_that_fails_does_so_alone(rows, table):
+    found = rows("path,start,channel / call.wav,1,0 / call.wav,1,5 / call.wav,9,1 / call.wav,2,1")
+    assert segments(found) == [(1, 2), (2, 1)]
+    assert [f.error.split(": ")[1][:19] for f in table.report.failures] == [
+        "there is no channel",
+        "start=9 is past the",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("columns", "complaint"),
+    [
+        ({"start": "nope"}, "has no column nope for start, only path, a"),
+        ({"path": "nope"}, "no header with a column named nope"),
+        ({"begin": "a"}, "there is no role 'begin'"),
+        ({"start": "a", "start_ms": "a"}, "not both"),
+        ({"path": 0}, "they count from 1"),
+        ("path=a", "must be a dict"),
+    ],
+)
+def test_columns_that_cannot_be(rows, columns, complaint):
+    with pytest.raises((CorpusError, ValueError, TypeError), match=complaint):
+        rows("path,a / call.wav,1", columns=columns)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "npz", "parquet"])
+def test_a_table_has_every_row_with_its_labels_as_they_were(laid_out, encoder, suffix):
+    def written(manifest):
+        auricle.embed(manifest, output := f"{manifest}.{suffix}", model=encoder, pool="mean")
+        if suffix == "npz":
+            return {name: values.tolist() for name, values in np.load(output).items()}
+        if suffix == "parquet":
+            return pytest.importorskip("pyarrow.parquet").read_table(output).to_pydict()
+        found = list(map(json.loads, Path(output).read_text().splitlines()))
+        return {name: [row[name] for row in found] for name in found[0]}
+
+    labels = ["007", "=1+1", "1e5"]
+    text = "path,start,end,Speaker ID,features,../x\n"
+    text += "".join(f"wavs/{n}.wav,1,2,{x},f,é\n" for n, x in zip("aba", labels, strict=True))
+    found = written(write("m.csv", text))
+    assert found["id"] == ["wavs/a_1-2", "wavs/b_1-2", "wavs/a_1-2"] and found["end"] == [2] * 3
+    assert (found["Speaker ID"], found["manifest_features"][0], found[".._x"][0]) == (
+        labels,
+        "f",
+        "é",
+    )
+    assert found["features"][0] == found["features"][2] != found["features"][1]
+    assert written(write("m.csv", text.replace("007", "008")))["Speaker ID"][0] == "008"
+
+    cells = [
+        {"n": 1, "x": 0.5, "ok": True, "mixed": "1"},
+        {"n": 2, "x": 2, "ok": False, "mixed": [1]},
+    ]
+    found = written(write("m.json", lines({"path": "wavs/a.wav", "end": 1} | c for c in cells)))
+    assert (found["n"], found["x"], found["ok"]) == ([1, 2], [0.5, 2], [True, False])
+    assert found["mixed"] == ["1", [1] if suffix == "jsonl" else "[1]"]
+
+
+@pytest.mark.parametrize("name", ["long.mp3", "long.flac"])
+def test_a_recording_is_decoded_once_for_all_its_rows(laid_out, encoder, monkeypatch, name):
+    sides = [np.resize(toys.sound(7, seed=seed), 60 * 22050) for seed in (0, 1)]
+    soundfile.write(name, np.stack(sides, 1), 22050)
+    os.utime(name, (1e9, 1e9))
+    listed = [(f"{name},{at},{at + 3},{at % 4 // 2}", at, at + 3) for at in range(0, 58, 2)]
+    listed += [(f"{name},5,50,0", 5, 50), *(("wavs/a.wav,0,1,0", 0, 1),) * 3]
+    random.Random(0).shuffle(listed)
+    write("m.csv", lines(["path,start,end,channel", *(row for row, *_ in listed)]))
+    real, seconds = Mixer.__call__, []
+    with monkeypatch.context() as patch:
+        patch.setattr(Mixer, "__call__", lambda m, b: seconds.append(b.seconds) or real(m, b))
+        auricle.embed("m.csv", "out", model=encoder, layers=0)
+    assert 2 * 59 < sum(seconds) <= 2 * 60 + 3.01
+    # With too little memory for the long row, the results are the same.
+    monkeypatch.setattr(shelf, "SAMPLES_KEPT", 16000)
+    auricle.embed("m.csv", "forgetful", model=encoder, layers=0)
+    for row, start, end in listed:
+        path, channel = row.split(",")[0], int(row[-1])
+        expected = encoder.encode(path, start=start, end=end, channel=channel, layers=0)
+        for output in ("out", "forgetful"):
+            assert (
+                error(np.load(f"{output}/{path.split('.')[0]}_{start}-{end}.npy"), expected) < 1e-6
+            )
+
+
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(spans=SPANS, pool=st.sampled_from(list(BY_HAND)))
+def test_in_context_equals_pooling_the_frames_by_hand(table, encoder, spans, pool):
+    sides = np.stack([toys.sound(5.013, seed=seed) for seed in (0, 1)], 1)
+    soundfile.write("call.wav", sides, 16000, "FLOAT")
+    listed = [
+        {
+            "id": n,
+            "path": "call.wav",
+            "start": start,
+            "end": max(end, start + 1e-3),
+            "channel": n % 2,
+        }
+        for n, (start, end) in enumerate(spans)
+    ]
+    options = {"window": 1, "lookahead": 0.1}
+    found = table(write("m.jsonl", lines(listed)), in_context=True, pool=pool, **options)
+    for ours, row in zip(found, listed, strict=True):
+        frames = encoder.encode("call.wav", channel=row["channel"], **options)
+        expected = pooled_by_hand(frames, row["start"], row["end"], pool)
+        np.testing.assert_allclose(ours["features"], expected, atol=2e-5)
+
+
+def test_in_context_resumes_splits_and_spares_the_other_rows(laid_out, encoder):
+    def run(output="out", **options):
+        return auricle.embed("m.csv", output, model=encoder, **{"pool": "max"} | options)
+
+    write("m.csv", "path,start,end\nwavs/a.wav,1,2\nwavs/a.wav,8,9\ngone.wav,1,2\ngone.wav,2,3\n")
+    report = run(in_context=True)
+    assert (report.embedded, len(report.failures), report.audio_seconds) == (1, 3, 1)
+    write("m.csv", "path,start,end\nwavs/a.wav,1,2\nwavs/a.wav,2,\nwavs/a.wav,,\nwavs/b.wav,0,1\n")
+    assert (run(in_context=True).skipped, run(in_context=True).skipped) == (1, 4)
+    whole = encoder.encode("wavs/a.wav")
+    np.testing.assert_allclose(auricle.read("out")["wavs/a_2-end"], whole[100:].max(0), atol=1e-5)
+    totals = [run("t.npz", in_context=True, shard=(n, 5)).total for n in range(5)]
+    assert sorted(totals)[-1] >= 3 and sum(totals) == len(auricle.read("t.npz")) == 4
+    with pytest.raises(CorpusError, match="in_context=True, not False"):
+        run()
+    for options in ({"pool": None}, {"spans": [(0, 1)]}, {"start": 1}):
+        with pytest.raises(ValueError, match="in_context"):
+            run(in_context=True, **options)
+
+
+def test_under_ray_a_recordings_rows_stay_together():
+    listed = [Item(f"{n}", f"/{n % 7}.mp3", n, n + 1) for n in range(700)]
+    listed += [Item(f"m{n}", "/s.tar", member=Member("x", n)) for n in range(700)]
+    tasks = list(cluster._tasks(listed, actors=2))
+    assert sorted(item.id for task in tasks for item in task) == sorted(item.id for item in listed)
+    holders = [
+        sum(any(item.path == p for item in task) for task in tasks) for p in ("/3.mp3", "/s.tar")
+    ]
+    assert holders == [1, 4]
+
+
+def test_a_folder_search_finds_whatever_can_be_read(laid_out, encoder):
+    stream = film("mpegts", "aac", [[(0, toys.sound(3))]])
+    wav = Path("wavs/a.wav").read_bytes()
+    audio = {"a.wav": wav, "a.ts": stream, "b.m2ts": stream, "bare": wav, "c.001": wav}
+    other = {"code.ts": b"let x = 1", "d.wav.part": wav, "README": b"hi", "e.tar": b"x" * 999}
+    for name, data in (audio | other).items():
+        write(f"in/{name}", data)
+    for name in ("s.wv1", "s.wv2"):
+        soundfile.write(f"in/{name}", toys.sound(1), 16000, format="NIST")
+    assert not auricle.embed("in", "out", model=encoder).failures
+    assert list(auricle.read("out")) == ["a", "a.ts", "b", "bare", "c", "s.wv1", "s.wv2"]

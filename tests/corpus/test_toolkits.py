@@ -1,0 +1,224 @@
+"""Other toolkits' lists. tests/reference has those that the toolkits themselves write."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import auricle
+from auricle import AuricleWarning, CorpusError
+from auricle.corpus.inputs.kinds import rows_of
+from auricle.corpus.inputs.listing import Listing, Reading
+
+from ..support import corpora, toys
+from ..support.corpora import ROWS, WHOLE, lines, recording, write
+from ..support.numpy_reference import error
+
+PAGE = (toys.DATA.parents[1] / "docs/corpus.md").read_text()
+COMMANDS = re.findall(r"`(auricle embed [^`]+)`", PAGE.split("## Inputs")[1].split("\n## ")[0])
+TEXTS = corpora.texts()
+MEANT = {path: rows for path, (_, rows) in TEXTS.items()} | {"aligned/*.TextGrid": ROWS}
+MEANT |= dict.fromkeys(["wavs/", "wavs/**/*.wav", "shards/*.tar", "hub/*.parquet"], WHOLE)
+READINGS = {
+    "words.csv": {"root": "wavs", "columns": {"start": "tmin", "end": "tmax"}},
+    "filelist.txt": {"columns": {"path": 1}},
+    "speechbrain.csv": {"root": "wavs"},
+    **{f"aligned/{name}.TextGrid": {"root": "wavs"} for name in corpora.NAMES},
+}
+
+
+def meant_by(path, **reading):
+    reading = READINGS.get(str(path), {}) | reading
+    root = reading.get("root") and os.path.abspath(reading["root"])
+    rows = list(rows_of(Listing(path, Reading(root, reading.get("columns", {})))))
+    assert all(os.path.exists(row.path) and not row.problem for row in rows)
+    return [(Path(row.path).stem, row.start or 0, row.end or 3) for row in rows]
+
+
+def test_the_docs_show_every_kind():
+    shown = {shlex.split(command)[2] for command in COMMANDS}
+    assert MEANT.keys() - shown <= {
+        "data/train/segments",
+        "aligned/a.TextGrid",
+        "aligned/b.TextGrid",
+    }
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_commands_in_the_docs(command, laid_out, cli, toy, encoder):
+    _, *arguments = shlex.split(command)
+    status, _, said = cli(*arguments, "-m", toy.path, "--precision", "exact", "--device", "cpu")
+    assert status == 0 and "warning" not in said, said
+    results = auricle.read(arguments[arguments.index("-o") + 1])
+    pool = results.settings["pool"]
+    for ours, (name, start, end) in zip(results.values(), MEANT[arguments[1]], strict=True):
+        audio = {"array": corpora.sound_of(name), "sampling_rate": 16000}
+        if "--in-context" in arguments:
+            (expected,) = encoder.encode(audio, spans=[(start, end)], pool=pool)
+        else:
+            expected = encoder.encode(audio, start=start, end=end, pool=pool)
+        assert error(ours, expected) < 1e-5
+
+
+def with_separator(path, text, separator):
+    if path.endswith((".csv", ".tsv")) and not path.startswith("wavs"):
+        return re.sub("[,\t]", separator, text)
+    has_spaces = path.endswith((".scp", "segments", ".rttm"))
+    return text.replace(" ", {";": "  ", ",": " \t"}.get(separator, "\t")) if has_spaces else text
+
+
+def in_capitals(path, text):
+    first, _, rest = text.partition("\n")
+    if path.endswith((".csv", "validated.tsv")):
+        return f"{first.upper()}\n{rest}"
+    if path.endswith("nemo.json"):
+        return re.sub(r'"\w+":', lambda key: key[0].upper(), text)
+    return text.replace("SPEAKER", "speaker").replace("IntervalTier", "INTERVALTIER")
+
+
+@pytest.mark.parametrize("path", TEXTS)
+def test_each_list_saved_in_other_ways(path, laid_out):
+    clean = lines(TEXTS[path][0])
+    spellings = [with_separator(path, clean, separator) for separator in "\t;,"]
+    spellings += [clean.replace("\n", end) for end in ("\r\n", "\r", "\n \n")]
+    spellings += [in_capitals(path, clean), clean.rstrip("\n"), "\n" + clean]
+    for text in spellings:
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"):
+            write(path, text.encode(encoding))
+            assert meant_by(path) == TEXTS[path][1], (encoding, text)
+    write(path, (clean + "é").encode("cp1252"))
+    with pytest.raises(CorpusError, match="save it as UTF-8"):
+        meant_by(path)
+
+
+@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(path=st.sampled_from(sorted(TEXTS)), data=st.data())
+def test_a_damaged_list_gives_rows_or_a_clear_error(laid_out, path, data):
+    parts = re.split(r"([\s,:\[\]{}]+)", clean := lines(TEXTS[path][0]))
+    strange = ["", "null", "-1", "1e999", "[]", "{}", '"x"', "true", "\n", "\0", '"', "9" * 400]
+    for _ in range(data.draw(st.integers(1, 3))):
+        parts[data.draw(st.integers(0, len(parts) - 1))] = data.draw(st.sampled_from(strange))
+    write(path, "".join(parts))
+    with contextlib.suppress(CorpusError), warnings.catch_warnings():
+        warnings.simplefilter("ignore", AuricleWarning)
+        for row in rows_of(
+            Listing(path, Reading(columns=READINGS.get(path, {}).get("columns", {})))
+        ):
+            assert "\0" not in row.path and 0 <= (row.start or 0) <= (row.end or np.inf)
+    write(path, clean)
+
+
+def test_labels_come_along(table):
+    write("data/train/text", "a0.5 Hello,  world\nb1.5\n")
+    write("data/train/utt2spk", lines(f"{name}{start} 007" for name, start, _ in ROWS))
+    rows = table("data/train")
+    assert [row["id"] for row in rows] == ["a0.5", "a1.5", "b0.5", "b1.5"]
+    assert [row["text"] for row in rows] == ["Hello,  world", None, None, ""]
+    assert {row["speaker"] for row in rows} == {"007"}
+    assert {r["id"]: r["sentence"] for r in table("cv/validated.tsv")}["a"] == '"Quoted."'
+    assert [row["speaker"] for row in table("wavs/turns.rttm")] == ["s0.5", "s1.5"] * 2
+    words = table("aligned/a.TextGrid", root="wavs")
+    assert [(r["tier"], r["text"]) for r in words] == [("words", "one"), ("words", 'say "two"')]
+    assert table("filelist.txt", columns={"path": 1})[0]["column_3"] == '"Well, a," he said.'
+    supervision = {"id": "s", "start": 0, "text": "hi", "custom": {"age": 3}}
+    cut = TEXTS["cuts.jsonl.gz"][0][0] | {"supervisions": [supervision]}
+    (row,) = table(write("cut.jsonl", lines([cut])))
+    assert (row["text"], row["age"], row["start"]) == ("hi", 3, 0.5)
+
+
+def test_a_command_is_refused_and_never_run(table):
+    command = "touch ran && cat wavs/a.wav"
+    source = {"type": "command", "channels": [0], "source": command}
+    for path, text in {
+        "x/wav.scp": f"a wavs/a.wav\nb {command} |\n",
+        "r.jsonl": lines([recording("a"), recording("b") | {"sources": [source]}]),
+    }.items():
+        with pytest.raises(CorpusError, match=r"line 2: .* is a command, and commands are never"):
+            table(write(path, text))
+    assert not Path("ran").exists() and not Path("t.jsonl.auricle").exists()
+
+
+CUT = TEXTS["cuts.jsonl.gz"][0][0]
+SPEED = {"transforms": [{"name": "Speed", "kwargs": {"factor": 1.1}}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "rows", "complaint"),
+    [
+        ("x/wav.scp", ["a data.ark:17"], "in a Kaldi archive"),
+        ("x/wav.scp", ["a wavs/a.wav", "a wavs/b.wav"], "line 2: a is on line 1 too"),
+        ("data/train/segments", ["u c 0 1"], "the recording c is not in"),
+        ("data/train/segments", ["u a 0"], "expected an utterance"),
+        ("c.jsonl", [{"id": "m", "tracks": [], "type": "MixedCut"}], "a MixedCut that is no"),
+        ("c.jsonl", [CUT | {"recording": recording("a") | SPEED}], "the transform Speed"),
+        ("c.jsonl", [CUT | {"channel": 1}], r"channels \[1\] are neither"),
+        (
+            "s.jsonl",
+            [{"id": "s", "recording_id": "a", "start": 0, "duration": 1, "channel": 0}],
+            "is a supervision",
+        ),
+        ("wavs/t.rttm", ["SPEAKER,a,1,0.5,1,<NA>,<NA>,s,<NA>,<NA>"], "spaces or tabs between"),
+        ("wavs/a.TextGrid", [corpora.textgrid()[:-30]], "is cut off"),
+        ("wavs/a.TextGrid", [corpora.textgrid().replace("size = 4", "size = 3")], "goes on after"),
+        ("wavs/a.TextGrid", [corpora.textgrid().replace("min = 0.5", "min = -0.5")], "zero or"),
+        ("wavs/c.TextGrid", [corpora.textgrid()], "--root says where"),
+    ],
+)
+def test_what_cannot_be_read_as_it_is_meant(table, path, rows, complaint):
+    with pytest.raises(CorpusError, match=complaint):
+        table(write(path, lines(rows)))
+
+
+def test_where_paths_start(table, monkeypatch):
+    os.rename("wavs", "moved")
+    assert [row["id"] for row in table("fairseq/train.tsv", root="moved")] == ["a", "b"]
+    os.rename("moved", "wavs")
+    monkeypatch.chdir("cv")
+    assert len(table("../data/train/wav.scp")) == 4
+    soundfile.write(write("wavs/a.wav", b""), toys.sound(3, seed=9), 16000)
+    with pytest.raises(CorpusError, match=r"could be .*a\.wav or .*a\.wav; say which with --root"):
+        table("../recordings.jsonl")
+    with pytest.raises(CorpusError, match="nowhere: there is no such folder"):
+        table("../recordings.jsonl", root="nowhere")
+    with pytest.raises(ValueError, match="root is for manifests"):
+        table("clips", root="clips")
+
+
+def test_an_annotations_audio_is_found_by_name(table):
+    for speaker, name in (("s1", "a"), ("s2", "b")):
+        write(f"audio/{speaker}/001.wav", Path(f"wavs/{name}.wav").read_bytes())
+        write(f"grids/{speaker}/001.TextGrid", corpora.textgrid())
+    rows = table("grids/**/*.TextGrid", root="audio")
+    assert [row["id"] for row in rows[::2]] == ["s1/001_0.5-1.25", "s2/001_0.5-1.25"]
+    write("wavs/a.mp3", b"")
+    with pytest.raises(CorpusError, match=r"its audio could be .*a\.mp3 or .*a\.wav"):
+        table("wavs/turns.rttm")
+
+
+def test_rttm_channels_count_from_1_where_there_are_two(table):
+    soundfile.write("call.wav", np.stack(list(map(corpora.sound_of, "ab")), 1), 16000)
+    for written, meant in [("11", None), ("12", [0, 1]), ("BA", [1, 0]), ("01", [0, 1])]:
+        turns = [f"SPEAKER call {c} {n} 1 <NA> <NA> s <NA> <NA>" for n, c in enumerate(written)]
+        rows = table(write("x.rttm", lines([";; a note", *turns, "SPEAKER call 1 2 0 _ _ s"])))
+        assert [row.get("channel") for row in rows] == (meant or [None, None])
+        assert [failure.error.split(": ")[1] for failure in table.report.failures] == [
+            "the segment at 2 s is empty"
+        ]
+
+
+def test_lhotse_channels_in_files_of_their_own(table):
+    sources = [recording(name)["sources"][0] | {"channels": [n]} for n, name in enumerate("ab")]
+    meeting = recording("a") | {"id": "m", "sources": sources}
+    rows = table(write("r.json", json.dumps([meeting], indent=1)))
+    assert [(row["id"], Path(row["path"]).stem) for row in rows] == [("m_ch0", "a"), ("m_ch1", "b")]
+    (row,) = table(write("c.jsonl", lines([CUT | {"recording": meeting, "channel": 1}])))
+    assert Path(row["path"]).stem == "b" and "channel" not in row
