@@ -5,17 +5,12 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any
-
-import numpy as np
 
 from ..aliases import Floats
 from ..errors import AudioError
 from .mixing import Mixer
 from .recording import BLOCK_FRAMES, Block, Recording
-
-# soxr works in blocks of its own, so a sample's last bits depend on some way around it.
-_RESAMPLER_REACH_SECONDS = 8
+from .resampling import REACH_SECONDS, Resampler
 
 
 def model_samples(
@@ -83,7 +78,7 @@ class Pass:
 
     def _advance(self, wanted: int) -> None:
         self._is_broken = True
-        reach = 0 if self._own_rate == self._rate else _RESAMPLER_REACH_SECONDS
+        reach = 0 if self._own_rate == self._rate else REACH_SECONDS
         unwanted = int((wanted / self._rate - reach) * self._own_rate) - self._frames - 1
         if unwanted > BLOCK_FRAMES and (skipped := self.recording.skip(unwanted)):
             self._frames += skipped
@@ -105,7 +100,7 @@ class _Lane:
 
     def __init__(self, mixer: Mixer, rate: int) -> None:
         self._mixer, self._rate = mixer, rate
-        self._resampler = _Resampler(rate, rate)
+        self._resampler = Resampler(rate, rate)
         self._held: deque[tuple[int, Floats]] = deque()
         self.end = 0
         self.error: str | None = None
@@ -116,7 +111,7 @@ class _Lane:
             return
         if not block or block.rate != self._resampler.own_rate:
             self._hold(self._resampler.rest())
-            self._resampler = _Resampler(block.rate if block else self._rate, self._rate)
+            self._resampler = Resampler(block.rate if block else self._rate, self._rate)
         try:
             if block and len(block.samples):
                 self._hold(self._resampler(self._mixer(block)))
@@ -139,35 +134,3 @@ class _Lane:
         if len(samples):
             self._held.append((self.end, samples))
             self.end += len(samples)
-
-
-class _Resampler:
-    def __init__(self, own_rate: float, rate: int) -> None:
-        self.own_rate, self._rate = own_rate, rate
-        self._taken = self._given = 0
-        self._stream: Any = None
-        if own_rate != rate:
-            import soxr
-
-            self._stream = soxr.ResampleStream(own_rate, rate, 1, dtype="float32", quality="HQ")
-
-    def __call__(self, samples: Floats) -> Floats:
-        resampled: Floats = self._stream.resample_chunk(samples) if self._stream else samples
-        self._taken, self._given = self._taken + len(samples), self._given + len(resampled)
-        return resampled
-
-    def skip(self, frames: int) -> int:
-        """Silence takes their place, so that soxr's blocks fall where they would have."""
-        if not self._stream:
-            return frames
-        silence = np.zeros(BLOCK_FRAMES, np.float32)
-        return sum(len(self(silence[:left])) for left in range(frames, 0, -BLOCK_FRAMES))
-
-    def rest(self) -> Floats:
-        nothing = np.empty(0, np.float32)
-        if not self._stream:
-            return nothing
-        tail = self._stream.resample_chunk(nothing, last=True)
-        # librosa's count, with its rounding.
-        missing = math.ceil(self._taken * (self._rate / self.own_rate)) - self._given
-        return np.pad(tail[:missing], (0, max(missing - len(tail), 0)))

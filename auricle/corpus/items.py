@@ -11,11 +11,12 @@ from pathlib import PurePath
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from ..audio import SAMPLE_RATE
+from ..audio.shelf import SAMPLES_KEPT
 from ..errors import CorpusError
 from ..files import absolute
 
 STATE_FOLDER = ".auricle"
-_LONG_SECONDS = 240
 
 
 # The most that a cell of a Parquet file can hold.
@@ -96,13 +97,20 @@ def by_recording(items: Iterable[Item]) -> list[list[Item]]:
     recordings: dict[str, list[Item]] = {}
     for item in items:
         recordings.setdefault(item.path, []).append(item)
-    return [sorted(rows, key=_reading_order) for rows in recordings.values()]
+    return [_in_reading_order(rows) if len(rows) > 1 else rows for rows in recordings.values()]
 
 
-def _reading_order(item: Item) -> tuple[int, bool, float]:
-    # Too little is kept of a long segment for those inside it, so it waits until they are done.
-    is_long = (item.end or math.inf) - (item.start or 0) > _LONG_SECONDS
-    return item.member.place if item.member else 0, is_long, item.start or 0
+def _in_reading_order(rows: list[Item]) -> list[Item]:
+    """Too little is kept of a long segment for others that overlap it, so the long ones come
+    after the rest, a channel at a time."""
+    longest = SAMPLES_KEPT / SAMPLE_RATE / len({item.channel for item in rows}) / 2
+
+    def place(item: Item) -> tuple[int, bool, str, float]:
+        is_long = (item.end or math.inf) - (item.start or 0) > longest
+        member = item.member.place if item.member else 0
+        return member, is_long, str(item.channel) * is_long, item.start or 0
+
+    return sorted(rows, key=place)
 
 
 def leads_outside(name: str) -> bool:

@@ -102,7 +102,8 @@ def embed(
         raise ValueError(f"{output}: is also an input")
     track = options.get("track") if isinstance(options.get("track"), Integral) else None
     reading = Reading(_checked_root(root), checked_columns(columns or {}), track, target.is_table)
-    corpus = discover(given, naming, reading, Share(index, shards, by_recording=in_context))
+    share = Share(index, shards, by_recording=in_context)
+    corpus = discover(given, naming, reading, share, str(target.path))
     target.check_ids(corpus.items)
     _check_rows_agree(options, corpus.items)
     if target.is_table:
@@ -116,6 +117,8 @@ def embed(
             file = stack.enter_context(closing(open_model(source)))
             encoder = None if ray else stack.enter_context(Encoder(source, execution, file))
         checked = checked_options(file, options)
+        if target.is_table and checked["spans"] == []:
+            raise ValueError("spans is empty, which leaves nothing for a table")
         # Before anything is recorded or any worker starts, since the model may be refused.
         if encoder:
             sketch_for(encoder, checked)

@@ -21,6 +21,7 @@ class _Span(NamedTuple):
     end_frame: float
     start: float
     number: int
+    is_point: bool
 
 
 class SpanPlan:
@@ -29,7 +30,7 @@ class SpanPlan:
     def __init__(self, name: str, spans: Spans, frame_rate: float) -> None:
         self.name, self.seconds = name, 0.0
         self._spans = sorted(
-            _Span(*_frames_of(start or 0, end, frame_rate), start or 0, number)
+            _Span(*_frames_of(start or 0, end, frame_rate), start or 0, number, start == end)
             for number, (start, end) in enumerate(spans)
         )
         self._firsts = [span.first_frame for span in self._spans]
@@ -58,7 +59,7 @@ class SpanPlan:
                     yield span.number, running.pop(span).result()
         yield from ((span.number, unfinished.result()) for span, unfinished in running.items())
         for span in waiting:
-            if span.start > self.seconds:
+            if span.start > self.seconds or (span.start == self.seconds and not span.is_point):
                 yield span.number, past_the_end(self.name, span.start, self.seconds)
             else:
                 (last := POOLS[pool]()).add(piece[..., -1:, :])

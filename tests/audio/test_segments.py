@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from auricle import AudioError, AuricleWarning
+from auricle.audio import resampling
 from auricle.audio import samples as samples_module
 from auricle.audio.decoding import libsndfile
 from auricle.audio.mixing import Mixer
@@ -75,6 +76,16 @@ def test_the_resamplers_reach_is_long_enough(rate, monkeypatch, decoded):
         ours = samples_of(signal, rate, start=start, end=start + 1)
         np.testing.assert_array_equal(ours, cut(expected, start, start + 1))
         assert sum(decoded) < start + 1
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 16001, 44100, 48000])
+def test_a_long_skip_leaps_whole_periods_of_the_resampler(rate, monkeypatch):
+    monkeypatch.setattr(resampling, "_LONG_SKIP_SECONDS", 1)
+    signal = np.random.default_rng(0).uniform(-1, 1, 70 * rate + 7).astype(np.float32)
+    np.testing.assert_array_equal(
+        samples_of(signal, rate, start=61.3), samples_of(signal, rate)[980800:]
+    )
+    assert bool(resampling._period(rate, 16000)) == (rate != 16001)
 
 
 def test_every_seek_in_the_public_recordings(recordings, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from auricle import AuricleWarning, CorpusError
 from auricle.audio import shelf
 from auricle.audio.mixing import Mixer
 from auricle.corpus import cluster
-from auricle.corpus.items import Item, Member
+from auricle.corpus.items import Item, Member, by_recording
 
 from ..encoding.test_spans import BY_HAND, SPANS, pooled_by_hand
 from ..support import corpora, toys
@@ -61,6 +62,11 @@ def test_times_under_other_headings(rows, heading, cells, columns):
         ("von,bis", "1,2 / 2,2.5", "von and bis"),
         ("onset,duration", "1,1 / 2,1", "onset"),
         ("duration", "1 / 2", "duration"),
+        ("at", '"[0.5, 1]" / "[1, 2]"', None),
+        ("from,to", "0.5s,1s / 1s,2s", "from and to"),
+        ("in,out", "0:01,0:02 / 0:02,0:03", "in and out"),
+        ("a,b", "0,16000 / 16000,40000", "a and b"),
+        ("start,end", "1,2 / 480,1500 / 1500,2900", "start and end lie far past"),
         ("start,finish", "1,2", "finish may give its end"),
         ("from,end", "1,2", "from may give its start"),
         ("start,end", "0,16000 / 16000,48000", "start and end lie far past"),
@@ -85,13 +91,20 @@ def test_what_was_read_rightly_still_is(rows):
         "path,channel / wavs/a.wav,BBC / wavs/b.wav,UC123",
         "path,caption / wavs/a.wav,a dog / wavs/a.wav,a cat",
         "path,start,end / wavs/a.wav,0,9999 / wavs/b.wav,0,9999",
+        "path,start,end / wavs/a.wav,0,300 / wavs/b.wav,0,300",
+        "path,start,end,text_len / wavs/a.wav,0,,5 / wavs/b.wav,0,,7",
+        "path,channel / wavs/a.wav,A / wavs/b.wav,C",
         "path,duration,channels / wavs/a.wav,1,2 / wavs/b.wav,1,2",
     ]:
         assert segments(rows(text)) == [(0, 3), (0, 3)]
     for text, warning in {
         "path,tmin,tmax / wavs/a.wav,60,63 / wavs/b.wav,70,73": "ignoring the columns tmin and",
         "path,rater,score / wavs/a.wav,7,4 / wavs/a.wav,9,5": "each gets the whole file",
-        "path,channel / wavs/a.wav,A / wavs/b.wav,B": "taken as a label for 1 mono files",
+        "path,channel / wavs/a.wav,A / wavs/b.wav,B": "taken as a label for 1 files",
+        "path,channel / call.wav,2 / wavs/b.wav,1": "taken as a label for 2 files",
+        "path,channel / call.wav,agent / wavs/b.wav,caller": "ignoring the column channel",
+        "path,score,rater,response_time / call.wav,3,101,5 / call.wav,4,102,2": "the whole file",
+        "path,begin_time,end_time / wavs/a.wav,0.6,3.6 / wavs/b.wav,50,53": "was cut already",
         "path,chan / call.wav,1 / wavs/b.wav,0": "ignoring the column chan",
     }.items():
         with pytest.warns(AuricleWarning, match=warning):
@@ -105,6 +118,7 @@ def test_what_was_read_rightly_still_is(rows):
     [
         ("channel", "0 1", {}),
         ("Channel", "A b", {}),
+        ("channel", "ch0 CH1", {}),
         ("channel_selector", "left 1.0", {}),
         ("track", "1 2", {"channel_from_1": "track"}),
     ],
@@ -125,10 +139,10 @@ def test_each_side_of_a_call(rows, encoder, heading, values, columns):
 def test_a_row_that_fails_does_so_alone(rows, table):
     found = rows("path,start,channel / call.wav,1,0 / call.wav,1,5 / call.wav,9,1 / call.wav,2,1")
     assert segments(found) == [(1, 2), (2, 1)]
-    assert [f.error.split(": ")[1][:19] for f in table.report.failures] == [
+    assert {f.error.split(": ")[1][:19] for f in table.report.failures} == {
         "there is no channel",
         "start=9 is past the",
-    ]
+    }
 
 
 @pytest.mark.parametrize(
@@ -145,6 +159,30 @@ def test_a_row_that_fails_does_so_alone(rows, table):
 def test_columns_that_cannot_be(rows, columns, complaint):
     with pytest.raises((CorpusError, ValueError, TypeError), match=complaint):
         rows("path,a / call.wav,1", columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("heading", "columns", "complaint"),
+    [
+        ("tmin,tmax", {"start": "tmin"}, "tmax may give its end"),
+        ("onset,offset", {"start": "onset"}, "offset may give its end"),
+        ("start,end", {"start_sample": "start"}, "start is not in seconds, so end may not be"),
+        ("start,duration", {"start_ms": "start"}, "so duration may not be"),
+    ],
+)
+def test_naming_one_edge_leaves_the_other_in_doubt(rows, heading, columns, complaint):
+    with pytest.raises(CorpusError, match=complaint):
+        rows(f"path,{heading} / call.wav,1,2", columns=columns)
+    assert (
+        len(rows(f"path,{heading} / call.wav,1,2", columns=columns | {"end": "", "duration": ""}))
+        == 1
+    )
+
+
+def test_long_rows_take_one_pass_for_each_channel():
+    listed = [Item("", "/a.mp3", at, at + 200, n) for at in range(0, 2000, 200) for n in range(8)]
+    (ordered,) = by_recording(listed)
+    assert sum(b.start < a.end for a, b in pairwise(ordered)) == 7
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "npz", "parquet"])
@@ -233,7 +271,7 @@ def test_in_context_resumes_splits_and_spares_the_other_rows(laid_out, encoder):
     def run(output="out", **options):
         return auricle.embed("m.csv", output, model=encoder, **{"pool": "max"} | options)
 
-    write("m.csv", "path,start,end\nwavs/a.wav,1,2\nwavs/a.wav,8,9\ngone.wav,1,2\ngone.wav,2,3\n")
+    write("m.csv", "path,start,end\nwavs/a.wav,1,2\nwavs/a.wav,3,9\ngone.wav,1,2\ngone.wav,2,3\n")
     report = run(in_context=True)
     assert (report.embedded, len(report.failures), report.audio_seconds) == (1, 3, 1)
     write("m.csv", "path,start,end\nwavs/a.wav,1,2\nwavs/a.wav,2,\nwavs/a.wav,,\nwavs/b.wav,0,1\n")
@@ -263,11 +301,11 @@ def test_under_ray_a_recordings_rows_stay_together():
 def test_a_folder_search_finds_whatever_can_be_read(laid_out, encoder):
     stream = film("mpegts", "aac", [[(0, toys.sound(3))]])
     wav = Path("wavs/a.wav").read_bytes()
-    audio = {"a.wav": wav, "a.ts": stream, "b.m2ts": stream, "bare": wav, "c.001": wav}
+    audio = {"a.wav": wav, "a.ts": stream, "b.m2ts": stream, "bare": wav, "a": wav, "c.001": wav}
     other = {"code.ts": b"let x = 1", "d.wav.part": wav, "README": b"hi", "e.tar": b"x" * 999}
     for name, data in (audio | other).items():
         write(f"in/{name}", data)
     for name in ("s.wv1", "s.wv2"):
         soundfile.write(f"in/{name}", toys.sound(1), 16000, format="NIST")
     assert not auricle.embed("in", "out", model=encoder).failures
-    assert list(auricle.read("out")) == ["a", "a.ts", "b", "bare", "c", "s.wv1", "s.wv2"]
+    assert list(auricle.read("out")) == ["a", "a.audio", "a.ts", "b", "bare", "c", "s.wv1", "s.wv2"]

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import auricle
 from auricle import AuricleWarning, CorpusError
 from auricle.corpus.inputs import tar_shards
+from auricle.corpus.tables import read_column
 
 from ..support import toys
 from ..support.audio_files import by_soundfile
@@ -168,3 +169,21 @@ def test_damage_anywhere_is_an_error_of_ours(tmp_path, encoder, name, data):
 def test_any_other_archive_is_refused_by_name(embed, name):
     with pytest.raises(CorpusError, match=f"{name}: a .*{name[-2:]} archive is not read"):
         embed(write(name, tar_of(MEMBERS)))
+
+
+def test_clips_with_dots_in_their_names_keep_their_own_labels(embed):
+    members = [(f"talk.00{n}.flac", CLIPS[n]) for n in range(3)]
+    members += [("talk.000.json", b'{"who": "a"}'), ("talk.002.json", b'{"who": "c"}')]
+    write("in/s.tar", tar_of(members))
+    # A table among the shards is not taken for one of them.
+    for _ in range(2):
+        embed("in", "in/t.parquet", pool="mean")
+    assert read_column(Path("in/t.parquet"), "who") == ["a", None, "c"]
+
+
+def test_a_parquet_manifest_with_odd_labels(embed):
+    write("3.flac", CLIPS[3])
+    when = np.array(["2020-01-02T03:04:05.000000001"], "datetime64[ns]")
+    write_parquet("m.parquet", {"path": ["3.flac"], "md5": [b"\xff"], "when": when})
+    assert embed("m.parquet", "t.npz", pool="mean") == (["3"], [])
+    assert read_column(Path("t.npz"), "when") == ["2020-01-02 03:04:05.000000001"]

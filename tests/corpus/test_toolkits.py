@@ -199,6 +199,9 @@ def test_an_annotations_audio_is_found_by_name(table):
         write(f"grids/{speaker}/001.TextGrid", corpora.textgrid())
     rows = table("grids/**/*.TextGrid", root="audio")
     assert [row["id"] for row in rows[::2]] == ["s1/001_0.5-1.25", "s2/001_0.5-1.25"]
+    os.remove("audio/s2/001.wav")
+    assert {row["id"][:2] for row in table("grids", root="audio")} == {"s1"}
+    assert len(table.report.failures) == 2
     write("wavs/a.mp3", b"")
     with pytest.raises(CorpusError, match=r"its audio could be .*a\.mp3 or .*a\.wav"):
         table("wavs/turns.rttm")
@@ -222,3 +225,25 @@ def test_lhotse_channels_in_files_of_their_own(table):
     assert [(row["id"], Path(row["path"]).stem) for row in rows] == [("m_ch0", "a"), ("m_ch1", "b")]
     (row,) = table(write("c.jsonl", lines([CUT | {"recording": meeting, "channel": 1}])))
     assert Path(row["path"]).stem == "b" and "channel" not in row
+
+
+def test_lists_that_only_look_like_speechbrains(table):
+    for text in (
+        "a,wavs/a.wav,0,2\nb,wavs/a.wav,2,3",
+        "a,wavs/a.wav,0.0,2.0\nb,wavs/a.wav,1.5,2.5",
+    ):
+        rows = table(write("m.csv", "id,wav,start,stop\n" + text))
+        assert [row["duration"] for row in rows] == [2, 1]
+
+
+def test_kaldis_sides_of_a_call_and_an_empty_segment(table):
+    soundfile.write("call.wav", np.stack(list(map(corpora.sound_of, "ab")), 1), 16000)
+    write("k/wav.scp", "c-A call.wav\nc-B call.wav\n")
+    write("k/reco2file_and_channel", "c-A call A\nc-B call B\n")
+    write("k/segments", "u1 c-A 0 1\nu2 c-B 0 1\nu3 c-B 2 2\n")
+    assert [row["channel"] for row in table("k")] == [0, 1] and len(table.report.failures) == 1
+
+
+def test_an_empty_list_among_others(table):
+    with pytest.warns(AuricleWarning, match=r"none\.rttm: has no rows"):
+        assert len(table(["wavs/turns.rttm", write("wavs/none.rttm", "")])) == 4

@@ -16,7 +16,7 @@ _FOR_A_JOB = "; embed it into a folder or a table"
 _UNPACK = "; unpack it first"
 # A decoder would find the first clip in one, or take all its clips for one.
 _ARCHIVES = {
-    rb".{257}ustar": "a tar archive" + _FOR_A_JOB,
+    rb".{257}ustar(\x0000|  \0)": "a tar archive" + _FOR_A_JOB,
     rb"PAR1": "a Parquet file" + _FOR_A_JOB,
     rb"PK\x03\x04": "a zip archive" + _UNPACK,
     rb"7z\xbc\xaf\x27\x1c": "a 7z archive" + _UNPACK,

@@ -6,10 +6,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
-from ...encoding.options import checked_segment
 from .channels import channel_in
 from .listing import Listing, Row
 from .searching import AUDIO_SUFFIXES, walk
@@ -42,7 +41,7 @@ def rttm_rows(listing: Listing) -> Iterator[Row]:
         used = channels_of[fields[1]] - {None}
         own = None if channel is None or used in ({0}, {1}) else channel - (0 not in used)
         with listing.at(number):
-            row = _with_segment(files[fields[1]], start, end)
+            row = files[fields[1]].cut(start, end)
         yield row._replace(channel=own, cells={"speaker": fields[7]})
 
 
@@ -51,7 +50,7 @@ def textgrid_rows(listing: Listing) -> Iterator[Row]:
     file = _audio_named(listing, PurePath(listing.file.name.removesuffix(".gz")).stem, False)
     for line, tier, start, end, text in _intervals(listing):
         with listing.at(line):
-            row = _with_segment(file, start, end)
+            row = file.cut(start, end)
         yield row._replace(cells={"tier": tier, "text": text})
 
 
@@ -87,13 +86,6 @@ def _intervals(listing: Listing) -> Iterator[tuple[int, str, float, float, str]]
         raise listing.error(f"goes on after line {line}, where its sizes say that it ends")
 
 
-def _with_segment(row: Row, start: float, end: float) -> Row:
-    # Aligners and diarisers do write these, and one is no reason to refuse all.
-    if 0 <= start <= end < start + 1e-4:
-        return row._replace(start=start, end=end, problem=f"the segment at {start:g} s is empty")
-    return row._replace(start=checked_segment(start, end)[0], end=end)
-
-
 def _audio_named(listing: Listing, name: str, may_be_its_own: bool) -> Row:
     """Beside the list or, with --root, anywhere under that."""
     root, folder = listing.reading.root, listing.start_of_paths
@@ -106,12 +98,19 @@ def _audio_named(listing: Listing, name: str, may_be_its_own: bool) -> Row:
     parent = os.path.basename(listing.folder)
     found = [path for path in found if os.path.basename(path).startswith(name)] or found
     found = [path for path in found if PurePath(path).parent.name == parent] or found
+    found = [path for path in found if not _has_its_own_list(listing, PurePath(path).parent.name)]
     if len(found) > 1:
         raise listing.error(f"its audio could be {found[0]} or {found[1]}; choose with --root")
     if found:
         return Row(found[0], root or listing.top)
     problem = "there is no audio file of this name; --root says where to look"
     return Row(os.path.join(folder, name.replace("\0", "")), root or listing.top, problem=problem)
+
+
+def _has_its_own_list(listing: Listing, folder: str) -> bool:
+    """Whether a namesake of this list, in a folder of that name beside its own, has first claim."""
+    own = Path(listing.folder)
+    return folder != own.name and (own.parent / folder / listing.file.name).exists()
 
 
 def _index(folder: str, depth: float) -> dict[str, list[str]]:

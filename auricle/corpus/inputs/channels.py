@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...audio.recording import MAX_CHANNELS
@@ -29,7 +29,7 @@ def channel_in(value: Any, first: int = 0) -> int | None:
         return None
     if word in _SIDES:
         return _SIDES[word]
-    number = as_number(word)
+    number = as_number(re.sub(r"^ch(an|annel)?[ _-]?", "", word))
     if number is None or not 0 <= number - first < MAX_CHANNELS or number % 1:
         raise ValueError(
             f"channel {value!r:.40} is not a number from {first}, nor A, B, left or right; if the "
@@ -38,40 +38,46 @@ def channel_in(value: Any, first: int = 0) -> int | None:
     return int(number) - first
 
 
-def are_labels(values: Iterable[Any]) -> bool:
-    """Whether most are no channels of a sound: those of a broadcaster, perhaps."""
-    balance = 0
+def are_labels(values: Iterable[Any], is_mono: Callable[[], bool]) -> bool:
+    """Whether they are no channels of a sound, but those of a broadcaster, perhaps."""
+    known = unknown = 0
     for value in values:
         try:
-            balance -= channel_in(value) is not None
+            known += channel_in(value) is not None
         except ValueError:
-            balance += 1
-    return balance > 0
+            unknown += 1
+    return unknown > known or (unknown > 0 and is_mono())
 
 
 def with_channels_checked(listing: Listing, rows: Sequence[Row], heading: str) -> list[Row]:
-    """A mono file with one channel in all its rows was split from the others, and is that one."""
+    """A mono file with one channel in all its rows was split from the others, and is that one.
+
+    A column that always holds its file's number of channels is only a count.
+    """
     of_file: dict[str, set[int]] = defaultdict(set)
     for row in rows:
         if row.channel is not None:
             of_file[row.path].add(row.channel)
-    has_zero, split = any(0 in channels for channels in of_file.values()), set()
-    for path, channels in of_file.items():
-        if 0 in channels or not (found := listing.description(path)):
-            continue
-        if found.channels == len(channels) == 1:
-            split.add(path)
-        elif max(channels) >= found.channels and not has_zero:
+    has_zero = any(0 in channels for channels in of_file.values())
+    counts = {
+        path: found.channels
+        for path, channels in of_file.items()
+        if 0 not in channels and (found := listing.description(path))
+    }
+    are_counts = not has_zero and all(of_file[path] == {counts[path]} for path in counts)
+    labelled = {path for path in counts if are_counts or counts[path] == len(of_file[path]) == 1}
+    for path in () if has_zero else sorted(counts.keys() - labelled):
+        if max(of_file[path]) >= counts[path]:
             raise listing.error(
-                f"the column {heading} has no 0, and a {max(channels)} for {path}, whose last "
-                f"channel is {found.channels - 1}; {_HOW_TO_NAME}"
+                f"the column {heading} has no 0, and a {max(of_file[path])} for {path}, whose "
+                f"last channel is {counts[path] - 1}; {_HOW_TO_NAME}"
             )
-    if split:
+    if labelled:
         listing.warn(
-            f"the column {heading} is taken as a label for {len(split):,} mono files, such as "
-            f"{min(split)}; --columns channel= says that it is one"
+            f"the column {heading} is taken as a label for {len(labelled):,} files that have no "
+            f"such channel, as {min(labelled)} has not; {_HOW_TO_NAME}"
         )
-    return [row._replace(channel=None) if row.path in split else row for row in rows]
+    return [row._replace(channel=None) if row.path in labelled else row for row in rows]
 
 
 def check_repeats(listing: Listing, groups: Iterable[Sequence[Cells]]) -> None:
@@ -88,10 +94,8 @@ def check_repeats(listing: Listing, groups: Iterable[Sequence[Cells]]) -> None:
 def check_none_is_unread(listing: Listing, rows: Sequence[Row], first: Cells) -> None:
     """Where turns alternate, no two rows have the same audio to give such a column away."""
     for heading in filter(_sounds_like_one, first):
-        if not are_labels([first[heading]]):
-            found = listing.description(rows[0].path)
-            if found and found.channels > 1:
-                listing.warn(f"ignoring the column {heading}; if it is a channel, {_HOW_TO_NAME}")
+        if (found := listing.description(rows[0].path)) and found.channels > 1:
+            listing.warn(f"ignoring the column {heading}; if it is a channel, {_HOW_TO_NAME}")
 
 
 def _sounds_like_one(heading: str) -> bool:

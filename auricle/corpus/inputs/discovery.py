@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...errors import CorpusError
+from ...errors import AuricleWarning, CorpusError
 from ...files import absolute
 from ..items import Item, Naming, distinct, leads_outside
-from .kinds import holds_its_audio, is_list, is_shard, rows_of
+from .kinds import holds_its_audio, is_annotation, is_list, is_shard, rows_of
 from .listing import Listing, Reading, Row
 from .searching import (
     COMMON_SUFFIXES,
@@ -58,9 +59,11 @@ class Corpus(NamedTuple):
     mine: list[Item]
 
 
-def discover(inputs: Iterable[str], naming: Naming, reading: Reading, share: Share) -> Corpus:
+def discover(
+    inputs: Iterable[str], naming: Naming, reading: Reading, share: Share, output: str
+) -> Corpus:
     """Only a table needs all of the job's items. Otherwise other parts' shards are left unread."""
-    files = {given: _files(given) for given in inputs}
+    files = {given: [file for file in _files(given) if file.path != output] for given in inputs}
     if not any(file.is_list for found in files.values() for file in found):
         for name in ("root", "columns"):
             if getattr(reading, name):
@@ -82,7 +85,9 @@ def discover(inputs: Iterable[str], naming: Naming, reading: Reading, share: Sha
             if (key := absolute(file.path) if file.is_list else items[0].audio_and_id) not in seen:
                 seen.add(key)
                 rows += items
-        if not count:
+        if not count and found and len(files) > 1:
+            warnings.warn(f"{given}: has no rows", AuricleWarning, stacklevel=2)
+        elif not count:
             raise CorpusError(f"{given}: has no audio files")
     items = distinct(rows)
     if not is_partial:
@@ -140,16 +145,19 @@ def _named(path: str, top: str | None) -> _Found:
 
 
 def _searched(top: str, paths: Sequence[str]) -> list[_Found]:
-    """The audio files or, if there are none, Kaldi's lists or the shards."""
+    """The audio files or, if there are none, Kaldi's lists, the shards or the annotations."""
+    scp = os.path.join(top, "wav.scp")
     if audio := list(audio_among(paths)):
+        if {scp, os.path.join(top, "segments")} <= {*paths}:
+            message = f"{top}: its audio files are read whole; for its segments, give its wav.scp"
+            warnings.warn(message, AuricleWarning, stacklevel=2)
         stems = Counter(os.path.splitext(path)[0] for path in audio)
         split = ((path, *os.path.splitext(path)) for path in audio)
         return [
             _Found(path, top, False, stems[stem] > 1 and suffix.lower() not in COMMON_SUFFIXES)
             for path, stem, suffix in split
         ]
-    scp = os.path.join(top, "wav.scp")
-    lists = [scp] if scp in paths else filter(is_shard, paths)
+    lists = [scp] if scp in paths else [*filter(is_shard, paths)] or filter(is_annotation, paths)
     return [_Found(path, top, True) for path in lists if not os.path.basename(path).startswith(".")]
 
 
@@ -157,7 +165,9 @@ def _items(file: _Found, naming: Naming, reading: Reading) -> list[Item]:
     if file.is_list:
         return items_of(Listing(file.path, reading, file.top), naming)
     own = replace(naming, keep_extension=True) if file.keeps_extension else naming
-    return [own.item(file.path, file.top or "")]
+    item = own.item(file.path, file.top or "")
+    is_bare = file.keeps_extension and not os.path.splitext(file.path)[1]
+    return [item._replace(id=f"{item.id}.audio") if is_bare else item]
 
 
 def items_of(listing: Listing, naming: Naming) -> list[Item]:

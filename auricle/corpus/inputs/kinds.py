@@ -47,6 +47,10 @@ def is_shard(path: str) -> bool:
     return _ends_with(path, _TAR + _PARQUET)
 
 
+def is_annotation(path: str) -> bool:
+    return _ends_with(path, (".rttm", ".textgrid"))
+
+
 def holds_its_audio(listing: Listing) -> bool:
     """A Parquet file may only list its audio."""
     return listing.name.endswith(_TAR) or parquet_shards.holds_audio(listing)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...audio import SAMPLE_RATE
-from ...encoding.options import checked_segment
 from .listing import Cells, Listing, Row
 from .records import first_record, records_of
 
@@ -56,10 +55,8 @@ def _cut(listing: Listing, cut: Cells) -> Row:
             channel = own.index(wanted[0])
         else:
             continue
-        start, end = checked_segment(cut["start"], cut["start"] + cut["duration"])
-        return _file(listing, source)._replace(
-            id=str(cut["id"]), start=start, end=end, channel=channel, cells=_labels(cut)
-        )
+        row = _file(listing, source).cut(cut["start"], cut["start"] + cut["duration"])
+        return row._replace(id=str(cut["id"]), channel=channel, cells=_labels(cut))
     raise ValueError(f"its channels {wanted} are neither one nor all of one file's")
 
 

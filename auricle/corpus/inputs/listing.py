@@ -18,6 +18,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...audio.opening import description_of
+from ...encoding.options import checked_segment
 from ...errors import AuricleWarning, CorpusError
 from ...files import absolute, cause_of
 from ..items import Member
@@ -48,6 +49,15 @@ class Row(NamedTuple):
     cells: Cells = MappingProxyType({})
     member: Member | None = None
     problem: str | None = None
+
+    def cut(self, start: Any, end: Any) -> Row:
+        """Toolkits do write segments of no length, and one is no reason to refuse the rest."""
+        if isinstance(start, int | float) and end is not None and 0 <= start <= end < start + 1e-4:
+            return self._replace(
+                start=start, end=end, problem=f"the segment at {start:g} s is empty"
+            )
+        start, end = checked_segment(start, end)
+        return self._replace(start=start, end=end)
 
 
 @dataclass(frozen=True)

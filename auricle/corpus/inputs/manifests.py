@@ -24,7 +24,7 @@ def manifest_rows(
     elsewhere: Sequence[str] = (),
 ) -> list[Row]:
     """A toolkit may have its own `columns`, and start its paths from folders `elsewhere`."""
-    return _Manifest(listing, records, columns or {}, elsewhere).rows()
+    return _Manifest(listing, records, columns or {}, elsewhere).checked_rows()
 
 
 class _Manifest:
@@ -52,21 +52,23 @@ class _Manifest:
         self._marks = times.decimal_marks_of(written_times, layout.delimiter) if layout else "."
         self._guesses_times = not settles(self._chosen, *TIMES)
         self._guesses_channel = not settles(self._chosen, "channel")
-        if self._guesses_channel and channels.are_labels(written_channels):
-            self._chosen["channel"] = ""
-            self._roles_by_headings.clear()
+        if self._guesses_channel and channels.are_labels(written_channels, self._starts_mono):
+            self._set_aside("channel")
 
-    def rows(self) -> list[Row]:
-        listing, rows, ignored = self._listing, [], dict[str, None]()
-        for line, cells, roles in self._with_roles():
-            with listing.at(line):
-                row = self._row(cells, roles)
-                if self._guesses_times:
-                    ignored |= dict.fromkeys(_ignored_times(row))
-            rows.append(row if listing.reading.keeps_cells else row._replace(cells=_NO_CELLS))
+    def checked_rows(self) -> list[Row]:
+        listing, (rows, ignored) = self._listing, self._rows()
         if not rows:
             return rows
         used = {role: h for roles in self._roles_by_headings.values() for role, h in roles.items()}
+        if self._guesses_times and times.were_cut_already(listing, rows):
+            listing.warn(
+                "each file is as long as its row's segment, so it was cut already, and is read "
+                f"whole; otherwise {times.HOW_TO_NAME}"
+            )
+            self._set_aside("start")
+            rows, _ = self._rows()
+        elif self._guesses_times:
+            times.check_are_seconds(listing, rows, used)
         whole_files, repeats = self._repeats(rows)
         if self._guesses_channel:
             channels.check_repeats(listing, repeats)
@@ -76,12 +78,52 @@ class _Manifest:
             else:
                 channels.check_none_is_unread(listing, rows, _unread(cells, roles))
         if self._guesses_times:
-            times.check_are_seconds(listing, rows, used)
             times.check_repeats(listing, whole_files)
         if ignored:
             named = ("columns " if len(ignored) > 1 else "column ") + " and ".join(ignored)
             listing.warn(f"ignoring the {named}, so whole files are read; {times.HOW_TO_NAME}")
         return rows
+
+    def _starts_mono(self) -> bool:
+        line, cells, roles = next(self._with_roles())
+        with self._listing.at(line):
+            first = self._listing.row(cells.get(roles.get("path", "")), self._elsewhere)
+        return bool((found := self._listing.description(first.path)) and found.channels == 1)
+
+    def _set_aside(self, role: str) -> None:
+        self._chosen[role] = ""
+        self._roles_by_headings.clear()
+
+    def _rows(self) -> tuple[list[Row], list[str]]:
+        """Also the headings that sound like times, in rows that are whole files."""
+        listing, rows, ignored = self._listing, [], dict[str, None]()
+        for line, cells, roles in self._with_roles():
+            with listing.at(line):
+                row = self._row(cells, roles)
+                self._check_edges(row, roles)
+            if self._guesses_times and row.start is None and row.end is None:
+                ignored |= dict.fromkeys(times.unread_times(row.cells, with_lengths=False))
+            rows.append(row if listing.reading.keeps_cells else row._replace(cells=_NO_CELLS))
+        return rows, list(ignored)
+
+    def _check_edges(self, row: Row, roles: Roles) -> None:
+        """A segment's other edge may be in a column that is unread, or in another unit."""
+        guessed = [roles[part] for part in TIMES if part in roles and part not in self._chosen]
+        in_other_units = [role for role in roles if role.endswith(("_ms", "_sample"))]
+        if guessed and in_other_units:
+            raise ValueError(
+                f"{roles[in_other_units[0]]} is not in seconds, so {guessed[0]} may not be either; "
+                + times.HOW_TO_NAME
+            )
+        if (row.start is None) == (row.end is None):
+            return
+        lacking = ("start",) if row.start is None else ("end", "duration")
+        if settles(self._chosen, *lacking):
+            return
+        if unread := times.unread_times(row.cells, with_lengths=True):
+            raise ValueError(
+                f"{' or '.join(unread)} may give its {lacking[0]}; {times.HOW_TO_NAME}"
+            )
 
     def _with_roles(self) -> Iterator[tuple[int, Cells, Roles]]:
         for line, cells in self._records(self._listing):
@@ -110,7 +152,7 @@ class _Manifest:
         is_from_1 = "channel_from_1" in roles
         row = row._replace(
             id=None if name in (None, "") else str(name),
-            channel=channels.channel_in(cell(ROLES["channel"][is_from_1]), is_from_1),
+            channel=channels.channel_in(cell(ROLES["channel"][is_from_1]), int(is_from_1)),
             cells=_unread(cells, roles),
         )
         counts_samples = any(cell(f"{part}_sample") not in (None, "") for part in TIMES)
@@ -134,7 +176,7 @@ class _Manifest:
         start, end = checked_segment(start, end)
         return row._replace(start=start, end=end)
 
-    def _repeats(self, rows: Sequence[Row]) -> tuple[list[list[Cells]], list[list[Cells]]]:
+    def _repeats(self, rows: Sequence[Row]) -> tuple[dict[str, list[Cells]], list[list[Cells]]]:
         """The cells of rows that have the same audio, in groups: of whole files, and of all."""
         counts, groups = Counter(map(_audio_of, rows)), defaultdict(list)
         if len(counts) < len(rows):
@@ -143,7 +185,9 @@ class _Manifest:
                     # With no start, a duration was not read either.
                     read = {role: h for role, h in roles.items() if role != "duration"}
                     groups[audio].append(_unread(cells, read))
-        whole = [group for (_, start, end, _), group in groups.items() if start is end is None]
+        whole = {
+            path: group for (path, start, end, _), group in groups.items() if start is end is None
+        }
         return whole, list(groups.values())
 
 
@@ -158,16 +202,3 @@ def _unread(cells: Cells, roles: Roles) -> Cells:
     # A channel's own spelling may be a label too.
     read = {heading for role, heading in roles.items() if role not in ROLES["channel"]}
     return {heading: value for heading, value in cells.items() if heading not in read}
-
-
-def _ignored_times(row: Row) -> list[str]:
-    """Of a whole file. A segment with only one of its edges is refused if another may be there."""
-    if row.start is None and row.end is None:
-        return times.unread_times(row.cells, with_lengths=False)
-    is_open = row.start is None or row.end is None
-    if is_open and (unread := times.unread_times(row.cells, with_lengths=True)):
-        known, lacking = ("an end", "start") if row.start is None else ("a start", "end")
-        raise ValueError(
-            f"it has {known}, and {' or '.join(unread)} may give its {lacking}; {times.HOW_TO_NAME}"
-        )
-    return []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import posixpath
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +21,7 @@ from .columns import column_name
 from .listing import Listing, Record, Row
 
 _ROWS_AT_ONCE = 8
+_SOUNDS_LIKE_AUDIO = re.compile("audio|speech|sound|bytes|data|wav|flac|mp3|ogg|opus", re.I)
 
 
 def holds_audio(listing: Listing) -> bool:
@@ -81,6 +83,9 @@ def _chosen(listing: Listing, role: str, candidates: Sequence[str]) -> str:
 def _records(file: Any, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
     for batch in file.iter_batches(1024, columns=columns, use_threads=False):
         # Dates and decimals become text, and NaN a missing value, as in any other list.
+        for index, field in enumerate(batch.schema):
+            if "[ns" in str(field.type) and not field.type.num_fields:
+                batch = batch.set_column(index, field.name, batch.column(index).cast("string"))
         text = json.dumps(batch.to_pylist(), default=str)
         yield from json.loads(text, parse_constant=lambda constant: None)
 
@@ -96,7 +101,7 @@ def _audio_columns(schema: Any) -> list[str]:
         for field in schema
         if "bytes" in (inner := _fields(field.type))
         or {"array", "sampling_rate"} <= inner.keys()
-        or str(field.type).endswith("binary")
+        or (str(field.type).endswith("binary") and _SOUNDS_LIKE_AUDIO.search(field.name))
     ]
     with suppress(ValueError, KeyError, TypeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
@@ -124,7 +129,7 @@ def _as_os_errors() -> Iterator[None]:
 
     try:
         yield
-    except (pyarrow.ArrowException, UnicodeError) as error:
+    except (pyarrow.ArrowException, ValueError) as error:
         raise OSError(str(error)) from None
 
 

@@ -23,7 +23,6 @@ _DAMAGE = (OSError, EOFError, zlib.error, tarfile.TarError, ValueError, MemoryEr
 
 
 def tar_rows(listing: Listing) -> Iterator[Row]:
-    """Members whose names agree up to the first dot are one sample, and share its labels."""
     rows, labels = [], defaultdict[str, dict[str, Any]](dict)
     shard = Row(absolute(listing.file), listing.top)
     for tar, entry in _entries(shard.path):
@@ -31,22 +30,44 @@ def tar_rows(listing: Listing) -> Iterator[Row]:
             rows.append(shard._replace(member=entry, problem="the shard is cut off or damaged"))
             continue
         name = posixpath.normpath(entry.name)
-        folder, base = posixpath.split(name)
-        key, suffix = (
-            posixpath.join(folder, base.split(".")[0]),
-            posixpath.splitext(base)[1].lower(),
-        )
-        if entry.isdir() or base.startswith("._"):
+        suffix = posixpath.splitext(name)[1].lower()
+        if entry.isdir() or posixpath.basename(name).startswith("._"):
             continue
         if suffix in AUDIO_SUFFIXES:
             member = Member(name, entry.offset_data, entry.size)
-            rows.append(shard._replace(member=member, cells=labels[key], problem=_problem(entry)))
+            rows.append(shard._replace(member=member, problem=_problem(entry)))
         elif listing.reading.keeps_cells and suffix in (".json", *_TEXT_SUFFIXES):
             try:
-                labels[key] |= _labels(tar, entry, base.partition(".")[2])
+                labels[_sample_of(name)][name] = _label(tar, entry, suffix)
             except (*_DAMAGE, RecursionError) as error:
                 listing.warn(f"the labels in {name} cannot be read: {cause_of(error)}")
-    yield from rows
+    stems = {posixpath.splitext(row.member.name)[0] for row in rows if row.member}
+    paired = {
+        sample
+        for sample, files in labels.items()
+        if {posixpath.splitext(name)[0] for name in files} & stems - {sample}
+    }
+    for row in rows:
+        assert row.member
+        sample = _sample_of(row.member.name)
+        own = posixpath.splitext(row.member.name)[0] if sample in paired else sample
+        yield row._replace(cells=_cells(own, labels.get(sample, {}), is_exact=sample in paired))
+
+
+def _sample_of(name: str) -> str:
+    """As WebDataset has it: the name up to its first dot."""
+    folder, base = posixpath.split(name)
+    return posixpath.join(folder, base.split(".")[0])
+
+
+def _cells(stem: str, labels: dict[str, Any], is_exact: bool) -> dict[str, Any]:
+    """Where clips such as talk.001.wav have label files of their own, each takes only those."""
+    names = [stem + suffix for suffix in (".json", *_TEXT_SUFFIXES)] if is_exact else labels
+    cells: dict[str, Any] = {}
+    for name in filter(labels.__contains__, names):
+        value = labels[name]
+        cells |= value if isinstance(value, dict) else {name[len(stem) + 1 :]: value}
+    return cells
 
 
 def _problem(entry: tarfile.TarInfo) -> str | None:
@@ -57,14 +78,13 @@ def _problem(entry: tarfile.TarInfo) -> str | None:
     return None
 
 
-def _labels(tar: tarfile.TarFile, entry: tarfile.TarInfo, extension: str) -> dict[str, Any]:
+def _label(tar: tarfile.TarFile, entry: tarfile.TarInfo, suffix: str) -> Any:
     if _problem(entry) or entry.size > _MAX_LABEL_BYTES:
         raise ValueError(f"it is no plain file of at most {_MAX_LABEL_BYTES >> 20} MiB")
     data = cast(IO[bytes], tar.extractfile(entry)).read()
-    if not extension.lower().endswith("json"):
-        return {extension: data.decode("utf-8-sig").removesuffix("\n")}
-    value = json.loads(data, parse_constant=lambda constant: None)
-    return value if isinstance(value, dict) else {extension: value}
+    if suffix == ".json":
+        return json.loads(data, parse_constant=lambda constant: None)
+    return data.decode("utf-8-sig").removesuffix("\n")
 
 
 def _entries(path: str) -> Iterator[tuple[Any, tarfile.TarInfo | Member]]:

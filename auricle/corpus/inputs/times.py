@@ -18,7 +18,11 @@ _EDGE = re.compile(
     r"|[tx](min|max)|t[012]|from|to"
 )
 _LENGTH = re.compile(r"t?dur(ation)?|len(gth)?|time(stamp)?|sec(ond)?s?|ms")
-_ROWS_PROBED = 16
+_QUALIFIER = re.compile(r"seg(ment)?|utt(erance)?|clip|in|s|frames?|samples?")
+# Times that are only noticed, never read: with a unit, as minutes and seconds, or as a pair.
+_LOOSE_TIME = re.compile(r"(?:(\d+):)?(\d+(?:\.\d+)?) ?(?:s|ms|sec)?")
+_FILES_PROBED = 16
+_SLACK_SECONDS = 0.05
 HOW_TO_NAME = (
     "name the times with --columns start=NAME,end=NAME (or start_ms=, start_sample= and so on), "
     "or say that there are none with --columns start=,end="
@@ -58,32 +62,44 @@ def decimal_marks_of(times: Iterable[Any], delimiter: str) -> str:
 
 
 def unread_times(cells: Cells, with_lengths: bool) -> list[str]:
-    """The headings that sound like a segment's edge, or its length, and have a number here."""
+    """The headings that sound like a segment's edge, or its length, and have a time here."""
     return [
         heading
         for heading, value in cells.items()
-        if _sounds_like_a_time(heading, with_lengths) and as_number(value) is not None
+        if _sounds_like_a_time(heading, with_lengths) and _loose_times(value)
     ]
 
 
 @lru_cache(1024)
 def _sounds_like_a_time(heading: str, with_lengths: bool) -> bool:
+    """An edge is one in any company, but the length of a text or a response's time is none."""
     words = re.findall(r"[a-z\d]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).lower())
-    return any(_EDGE.fullmatch(w) or (with_lengths and _LENGTH.fullmatch(w)) for w in words)
+    main = [word for word in words if not _QUALIFIER.fullmatch(word)]
+    is_length = with_lengths and bool(main) and all(map(_LENGTH.fullmatch, main))
+    return is_length or any(map(_EDGE.fullmatch, words))
 
 
-def check_repeats(listing: Listing, groups: Sequence[Sequence[Cells]]) -> None:
-    """Each group is the unread cells of rows that would all get one file's whole audio."""
-    headings = list(dict.fromkeys(heading for group in groups for heading in group[0]))
-    numbers = {
-        heading: [[as_number(cells.get(heading)) for cells in group] for group in groups]
+def _loose_times(value: Any) -> tuple[float, ...]:
+    if (number := as_number(value)) is not None:
+        return (number,)
+    parts = value if isinstance(value, list) else re.split("[-,]", str(value)[:60].strip("[]()"))
+    found = [_LOOSE_TIME.fullmatch(str(part)[:30].strip()) for part in parts[:3]]
+    times = tuple(60 * int(match[1] or 0) + float(match[2]) for match in found if match)
+    return times if len(times) == len(found) <= 2 else ()
+
+
+def check_repeats(listing: Listing, groups: Mapping[str, Sequence[Cells]]) -> None:
+    """For each file, the unread cells of several rows that would all get the whole of it."""
+    headings = list(dict.fromkeys(heading for group in groups.values() for heading in group[0]))
+    times = {
+        heading: {path: [_loose_times(x.get(heading)) for x in groups[path]] for path in groups}
         for heading in headings
     }
-    varying = [h for h in headings if any(len({*group} - {None}) > 1 for group in numbers[h])]
+    varying = [h for h in headings if any(len({*x} - {()}) > 1 for x in times[h].values())]
     suspects = [heading for heading in varying if _sounds_like_a_time(heading, True)]
-    for pair in pairwise(headings):
-        if {*pair} <= {*varying} and _could_be_edges(*(numbers[heading] for heading in pair)):
-            suspects += pair
+    for together in [*((heading,) for heading in varying), *pairwise(headings)]:
+        if {*together} <= {*varying} and _could_be_edges(listing, [times[h] for h in together]):
+            suspects += together
     if suspects:
         named = [h for h in headings if h in suspects or _sounds_like_a_time(h, False)]
         raise listing.error(
@@ -96,27 +112,46 @@ def check_repeats(listing: Listing, groups: Sequence[Sequence[Cells]]) -> None:
         )
 
 
-def _could_be_edges(*columns: Sequence[Sequence[float | None]]) -> bool:
-    starts, ends = ([number for group in column for number in group] for column in columns)
-    pairs = [(a, b) for a, b in zip(starts, ends, strict=True) if a is not None and b is not None]
-    return all(0 <= start < end for start, end in pairs)
+def _could_be_edges(
+    listing: Listing, columns: Sequence[Mapping[str, Sequence[tuple[float, ...]]]]
+) -> bool:
+    """Whether they hold a start and a later end: in seconds, or a finer unit, inside the file."""
+    for path in islice(columns[0], _FILES_PROBED):
+        rows = [sum(cells, ()) for cells in zip(*(x[path] for x in columns), strict=True)]
+        if not all(len(row) == 2 and 0 <= row[0] < row[1] for row in rows if row):
+            return False
+        if any(rows) and (found := listing.description(path)) and found.seconds:
+            reach = max(row[1] for row in rows if row) / (found.seconds + _SLACK_SECONDS)
+            if reach > 1 and not any(0.1 < reach / unit <= 1 for unit in (1000, found.rate)):
+                return False
+    return True
 
 
 def check_are_seconds(listing: Listing, rows: Sequence[Row], roles: Mapping[str, str]) -> None:
-    """Whole numbers that all lie far past their files' ends are samples or milliseconds."""
+    """Whole numbers that mostly lie far past their files' ends are samples or milliseconds."""
     times = [time for row in rows for time in (row.start, row.end) if time]
-    # A row of nines is a way to say "to the end".
-    if max(times, default=0) < 100 or any(t % 1 for t in times) or _are_sentinels(times):
+    # One end for all is a cap, or stands for the file's end, unless it is a round count of samples.
+    is_cap = len(set(times)) == 1 and not any(row.start for row in rows) and times[0] % 4000
+    if max(times, default=0) < 100 or any(time % 1 for time in times) or is_cap:
         return
-    latest = (
-        (row.end or row.start or 0, listing.description(row.path))
-        for row in islice((row for row in rows if row.start or row.end), _ROWS_PROBED)
-    )
-    shares = [time / found.seconds for time, found in latest if found and found.seconds]
-    if shares and min(shares) > 3:
+    are_past = [(row.end or row.start or 0) > 3 * length for row, length in _probed(listing, rows)]
+    if 2 * sum(are_past) > len(are_past):
         named = " and ".join(roles[r] for r in ("start", "offset", "end") if r in roles)
         raise listing.error(f"as seconds, {named} lie far past the files' ends; {HOW_TO_NAME}")
 
 
-def _are_sentinels(times: Iterable[float]) -> bool:
-    return len(distinct := set(times)) == 1 and bool(re.fullmatch("9+|10+", f"{max(distinct):.0f}"))
+def were_cut_already(listing: Listing, rows: Sequence[Row]) -> bool:
+    """Whether each file is as long as its segment, which says where it lay in a longer one."""
+    later = [row for row in rows if (row.start or 0) > 2 * _SLACK_SECONDS and row.end]
+    if len({row.path for row in later}) < len(later):
+        return False
+    spare = [abs((r.end or 0) - (r.start or 0) - length) for r, length in _probed(listing, later)]
+    return bool(spare) and max(spare) <= _SLACK_SECONDS
+
+
+def _probed(listing: Listing, rows: Sequence[Row]) -> list[tuple[Row, float]]:
+    """The segments of the first few files, each with its file's length."""
+    segments = [row for row in rows if row.start or row.end]
+    paths = islice(dict.fromkeys(row.path for row in segments), _FILES_PROBED)
+    lengths = {path: found.seconds for path in paths if (found := listing.description(path))}
+    return [(row, length) for row in segments if (length := lengths.get(row.path))]

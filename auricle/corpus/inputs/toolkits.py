@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from ...encoding.options import checked_segment
 from .channels import channel_in
 from .columns import column_name
 from .listing import Listing, Record, Row
@@ -16,6 +16,7 @@ from .manifests import manifest_rows
 from .records import first_record, records_of
 from .times import as_number, number_in
 
+_SAMPLES_IN_A_FRAME = 400
 _KALDI_LABELS = {"text": "text", "utt2spk": "speaker", "utt2lang": "language"}
 
 
@@ -26,15 +27,16 @@ def is_speechbrains(listing: Listing) -> bool:
 
 def speechbrain_rows(listing: Listing) -> list[Row]:
     """Its `start` and `stop` count samples, though lists that only look like its may not."""
-    are_whole = True
-    spans_match, has_stop = [], False
+    are_whole, has_stop, lengths, durations = True, False, [], []
     for _, cells in _speechbrain_records(listing):
         named = {column_name(heading): as_number(value) for heading, value in cells.items()}
         start, stop, has_stop = named.get("start"), named.get("stop"), has_stop or "stop" in named
         are_whole &= not ((start or 0) % 1 or (stop or 0) % 1)
         if stop:
-            spans_match.append(stop - (start or 0) == named.get("duration"))
-    are_samples = has_stop and are_whole and not (spans_match and all(spans_match))
+            lengths.append(stop - (start or 0))
+            durations.append(named.get("duration"))
+    are_seconds = lengths and (lengths == durations or max(lengths) < _SAMPLES_IN_A_FRAME)
+    are_samples = has_stop and are_whole and not are_seconds
     columns = {"start_sample": "start", "end_sample": "stop", "duration": ""} if are_samples else {}
     return manifest_rows(listing, _speechbrain_records, columns, listing.working_folder)
 
@@ -60,7 +62,7 @@ def common_voice_rows(listing: Listing) -> list[Row]:
 def is_fairseqs(listing: Listing) -> bool:
     """A folder on the first line, and then each file with its number of samples."""
     first, *rest = [line for _, line in islice(listing.lines(), 20)] or [""]
-    are_files = bool(rest) and all(map(_fairseq_entry, rest))
+    are_files = 2 * sum(map(bool, map(_fairseq_entry, rest))) > len(rest)
     is_header = len(re.split("[\t;,|]", first.rstrip("\t;,"))) > 1 and not os.path.isdir(first)
     return are_files and not is_header and not listing.reading.columns
 
@@ -86,6 +88,7 @@ def kaldi_rows(listing: Listing) -> Iterator[Row]:
     """`segments` counts if the list is that file, or is the `wav.scp` beside it."""
     scp = _beside(listing, "wav.scp") if listing.name == "segments" else listing
     recordings = _kaldi_table(scp)
+    sides = _sides_of_calls(scp, recordings)
     labels = {
         heading: _kaldi_table(other)
         for name, heading in _KALDI_LABELS.items()
@@ -97,7 +100,7 @@ def kaldi_rows(listing: Listing) -> Iterator[Row]:
         with scp.at(line):
             row = scp.row(_checked_entry(entry), [*scp.working_folder, *_recipe_folder(scp)])
         cells = {heading: table.get(utterance, (0, None))[1] for heading, table in labels.items()}
-        return row._replace(id=utterance, cells=cells)
+        return row._replace(id=utterance, cells=cells, channel=sides.get(recording))
 
     segments = _beside(listing, "segments")
     if scp.name != "wav.scp" or not segments.file.exists():
@@ -110,9 +113,20 @@ def kaldi_rows(listing: Listing) -> Iterator[Row]:
             if fields[0] not in recordings:
                 raise ValueError(f"the recording {fields[0]} is not in {scp.file}")
             start, end = (number_in(field, "the time", ".") for field in fields[1:3])
-            start, end = checked_segment(start, None if end == -1 else end)
-            channel = channel_in(fields[3]) if len(fields) == 4 else None
-        yield whole(fields[0], utterance)._replace(start=start, end=end, channel=channel)
+            row = whole(fields[0], utterance).cut(start, None if end == -1 else end)
+            yield row._replace(channel=channel_in(fields[3])) if len(fields) == 4 else row
+
+
+def _sides_of_calls(scp: Listing, recordings: dict[str, tuple[int, str]]) -> dict[str, int | None]:
+    """The channel of each recording that shares its file with another."""
+    uses, sides = Counter(entry for _, entry in recordings.values()), {}
+    listed = _beside(scp, "reco2file_and_channel")
+    for name, (line, rest) in _kaldi_table(listed).items() if listed.file.is_file() else ():
+        if name in recordings and uses[recordings[name][1]] > 1:
+            with listed.at(line):
+                side = rest.rpartition(" ")[2].rpartition("\t")[2]
+                sides[name] = channel_in(side, first=1)
+    return sides
 
 
 def _beside(listing: Listing, name: str) -> Listing:

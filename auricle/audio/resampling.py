@@ -1,0 +1,74 @@
+"""Resamples with soxr as librosa does, and passes over samples without changing the later ones."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..aliases import Floats
+from .recording import BLOCK_FRAMES
+
+# soxr works in blocks of its own, so a sample's last bits depend on some way around it.
+REACH_SECONDS = 8
+# Finding soxr's period takes about as long as resampling this much.
+_LONG_SKIP_SECONDS = 240
+_STEPS_WATCHED = 12_000
+
+
+class Resampler:
+    def __init__(self, own_rate: float, rate: int) -> None:
+        self.own_rate, self._rate = own_rate, rate
+        self._taken = self._given = 0
+        self._stream: Any = None
+        if own_rate != rate:
+            import soxr
+
+            self._stream = soxr.ResampleStream(own_rate, rate, 1, dtype="float32", quality="HQ")
+
+    def __call__(self, samples: Floats) -> Floats:
+        resampled: Floats = self._stream.resample_chunk(samples) if self._stream else samples
+        self._taken, self._given = self._taken + len(samples), self._given + len(resampled)
+        return resampled
+
+    def skip(self, frames: int) -> int:
+        """Silence takes their place, so that soxr's blocks fall where they would have."""
+        if not self._stream:
+            return frames
+        is_long, leap = frames > _LONG_SKIP_SECONDS * self.own_rate, 0
+        if is_long and (period := _period(self.own_rate, self._rate)):
+            leap = frames // period * period
+        leapt = leap * self._rate // int(self.own_rate)
+        self._taken, self._given = self._taken + leap, self._given + leapt
+        silence, steps = np.zeros(BLOCK_FRAMES, np.float32), range(frames - leap, 0, -BLOCK_FRAMES)
+        return leapt + sum(len(self(silence[:left])) for left in steps)
+
+    def rest(self) -> Floats:
+        nothing = np.empty(0, np.float32)
+        if not self._stream:
+            return nothing
+        tail = self._stream.resample_chunk(nothing, last=True)
+        # librosa's count, with its rounding.
+        missing = math.ceil(self._taken * (self._rate / self.own_rate)) - self._given
+        return np.pad(tail[:missing], (0, max(missing - len(tail), 0)))
+
+
+@cache
+def _period(own_rate: float, rate: int) -> int | None:
+    """A number of frames after which soxr's blocks fall as before, if noise bears that out."""
+    if own_rate % 1 or (step := int(own_rate) // math.gcd(int(own_rate), rate)) > 1000:
+        return None
+    resampler, silence = Resampler(own_rate, rate), np.zeros(step, np.float32)
+    counts = np.array([len(resampler(silence)) for _ in range(_STEPS_WATCHED)], np.int32)
+    rhythm = counts[_STEPS_WATCHED // 4 :].tobytes()
+    steps = rhythm.find(rhythm[: len(rhythm) // 2], counts.itemsize) // counts.itemsize
+    if steps < 1:
+        return None
+    period, settled = steps * step, REACH_SECONDS * rate
+    length = period + 2 * REACH_SECONDS * int(own_rate)
+    noise = np.random.default_rng(0).random(length, np.float32)
+    whole, later = (Resampler(own_rate, rate)(x) for x in (noise, noise[period:]))
+    whole = whole[period * rate // int(own_rate) :]
+    return period if np.array_equal(whole[settled:], later[settled:]) else None
