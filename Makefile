@@ -51,8 +51,9 @@ $(VENV)/.installed: pyproject.toml setup.py $(KERNELS)
 	$(BIN)/pip install -e .
 	touch $@
 
+# By name, so that pip adds the extras to the copy above and does not build the kernels again.
 $(VENV)/.test-tools: $(VENV)/.installed
-	$(BIN)/pip install -e ".[test,lint]"
+	$(BIN)/pip install "auricle[test,lint]"
 	touch $@
 
 # torchaudio's libraries want PyTorch's CUDA build, and nothing here needs them.

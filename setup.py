@@ -4,6 +4,7 @@ Every library is optional. Where none builds, Auricle runs on ggml's stock ops a
 """
 
 import runpy
+from copy import copy
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -31,9 +32,14 @@ class BuildLibraries(build_ext):
     """ctypes loads these libraries, so they have no module entry point and no interpreter tag."""
 
     def build_extensions(self) -> None:
-        # The libraries are made from the same sources, and so through the same object files.
-        self.parallel = None
+        self.parallel = True
         super().build_extensions()
+
+    def build_extension(self, ext: Extension) -> None:
+        # The libraries are made from the same sources, so each needs a folder for its objects.
+        own = copy(self)
+        own.build_temp = str(Path(self.build_temp, ext.name))
+        build_ext.build_extension(own, ext)
 
     def get_export_symbols(self, ext: Extension) -> list[str]:
         return []

@@ -36,14 +36,14 @@ def repository(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("way", ["wheel from sdist", "git URL", "no compiler"])
+@pytest.mark.parametrize("way", ["wheel from sdist", "git URL, with no compiler"])
 def test_installed_copy_embeds_a_file(way, repository, tmp_path, toy, encoder):
     requirement, site = f"git+{repository.as_uri()}", tmp_path / "site"
     if way == "wheel from sdist":
         run(sys.executable, "-m", "build", cwd=repository)
         (requirement,) = repository.glob("dist/*.whl")
     install = ["install", "--no-deps", "--no-cache-dir", "--target", site, requirement]
-    compiler = {"CC": "false"} if way == "no compiler" else {}
+    compiler = {"CC": "false"} if "no compiler" in way else {}
     run(sys.executable, "-m", "pip", *install, env=os.environ | compiler)
 
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
