@@ -15,6 +15,10 @@ class ModelError(AuricleError):
     """A model that cannot be found, read, converted or written."""
 
 
+class NoHead(ModelError, ValueError):
+    """A head was asked for, and the model has none that Auricle knows."""
+
+
 class DeviceError(AuricleError):
     """A device that is absent, out of memory or unable to run the model."""
 

@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -10,9 +11,13 @@ import numpy as np
 
 import auricle
 from auricle.aliases import PRECISIONS
-from auricle.encoding.encoder import runner_of
+from auricle.encoding.encoder import Encoder, runner_of
+from auricle.engine.internal import Execution
 from auricle.tools.bench import peak_memory
-from auricle.tools.workloads import relative_error, speech
+from auricle.tools.workloads import open_workload, relative_error, speech, with_random_weights
+from auricle.weights_tools.sources.source import Source
+
+NO_HEAD = {"head_kind": "", "head_widths": (), "labels": ()}
 
 
 def interleaved(cases, rounds):
@@ -46,15 +51,54 @@ def choices(model, rounds):
         print(f"{precision:6} padding={padding!s:7}{1000 * taken:6.0f} ms{error:9.1e}")
 
 
+def heads(rounds):
+    """Each kind at its usual sizes, with random weights, on wav2vec2-base and on whisper-tiny."""
+    usual = {
+        "ctc": {"head_widths": (32,)},
+        "clip classifier": {"head_widths": (256, 8), "head_is_weighted": True},
+        "tanh classifier": {"head_widths": (768, 3)},
+        "x-vector": {
+            "head_widths": (512, 512, 512, 512, 512, 1500, 512),
+            "head_kernels": (5, 3, 3, 1, 1),
+            "head_dilations": (1, 2, 3, 1, 1),
+            "head_is_weighted": True,
+        },
+    }
+    pairs = [
+        *product(["facebook/wav2vec2-base-960h"], usual),
+        ("openai/whisper-tiny", "clip classifier"),
+    ]
+    for name, kind in pairs:
+        encoders, model = [], open_workload(name).model
+        for fields in (NO_HEAD, NO_HEAD | {"head_kind": kind, **usual[kind]}):
+            file = with_random_weights(type(model)(replace(model.config, **fields)))
+            encoders.append(Encoder(Source(name), Execution("cpu", threads=2), file))
+        line = f"{model.architecture:9}{kind:16}"
+        for seconds in (2, 10):
+            calls = [(0, False), (1, False), (1, True)]
+            cases = {
+                (n, head): partial(
+                    encoders[n].encode, speech(seconds), sample_rate=16000, head=head
+                )
+                for n, head in calls
+            }
+            none, unasked, asked = interleaved(cases, rounds).values()
+            line += f"  {seconds} s: asked for {asked / unasked:.2f}, not {unasked / none:.2f}"
+        print(line, flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="openai/whisper-base")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--lengths", type=int, default=3000, help="distinct ones, to count plans")
     parser.add_argument("--choices", action="store_true", help="only the precisions and paddings")
+    parser.add_argument("--heads", action="store_true", help="only what task heads cost")
     arguments = parser.parse_args()
     cpu = auricle.devices()[0]
     print(f"{cpu.description}, {cpu.lowering}, {arguments.model}")
+    if arguments.heads:
+        return heads(arguments.rounds)
     if arguments.choices:
         return choices(arguments.model, arguments.rounds)
 

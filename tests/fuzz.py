@@ -15,10 +15,13 @@ import tempfile
 import time
 import warnings
 import zipfile
+from argparse import Namespace
 from collections import Counter
 from contextlib import closing
 from itertools import count
 from pathlib import Path
+
+import numpy as np
 
 import auricle
 from auricle.weights_tools.importing import import_model
@@ -47,7 +50,7 @@ VALUES = [
     {"a": {}},
     10**400,
 ]
-OPCODES = b"()}]NQRbsuaet\x85\x86\x87\x88hqKMJ\x93\x94."
+OPCODES = b"()}]NQRbsuaet\x85\x86\x87\x88hqKMJ\x93\x94.\x81\x8f\x90\x91\x92021dlpg"
 
 
 def targets(form, folder):
@@ -69,10 +72,8 @@ def targets(form, folder):
         return [(folder / "model",) * 2]
     if form == "pytorch":
         dims = write.openai_dims(toy.config)
-        return [
-            (write.write_torch(folder / str(old), toy.tensors, dims, old),) * 2
-            for old in (False, True)
-        ]
+        files = [write.write_torch(folder / str(x), toy.tensors, dims, x) for x in (False, True)]
+        return [(file, file) for file in (*files, *cluttered_files(folder))]
     write.write_adapter(folder / "lora", toy, alpha_pattern={"fc1": 2}, revision=None)
     sharded = write.write_shards(folder / "shards", toy)
     return [
@@ -80,6 +81,24 @@ def targets(form, folder):
         for source in (sharded, folder / "lora")
         for file in sorted(source.glob("*.json"))
     ]
+
+
+def cluttered_files(folder):
+    """fairseq's, with a CTC head and all kinds of objects; and torchaudio's."""
+    toy = toys.wav2vec2("wavlm", dim=4, heads=2, channels=2, usual_convolutions=True)
+    state = {f"w2v_encoder.w2v_model.{n}": t for n, t in write.fairseq_names(toy.tensors).items()}
+    state |= toys.random_weights({"w2v_encoder.proj.weight": (2, 4), "w2v_encoder.proj.bias": (2,)})
+    layers = "[(2,10,5)] + [(2,3,2)] * 4 + [(2,2,2)] * 2"
+    earlier = Namespace(encoder_attention_heads=2, conv_feature_layers=layers, normalize=True)
+    beside = {
+        "cfg": {"model": {"w2v_args": earlier}, "task": {"sample_rate": 16000}},
+        "task_state": {"target_dictionary": Namespace(symbols=["blank_", "letter"])},
+        "clutter": [Path("folder"), np.float64(1), Counter(counted=1), {frozenset("a")}, b"bytes_"],
+    }
+    for old, protocol in ((False, 2), (True, 4)):
+        path = folder / f"fairseq{old}"
+        yield write.write_torch(path, state, None, old, (), "model", beside, protocol)
+    yield write.write_torch(folder / "torchaudio", write.torchaudio_names(toy.tensors, "wavlm"))
 
 
 def mutated_bytes(data, chance):
@@ -141,11 +160,17 @@ def damage(file, original, form, chance):
         file.write_bytes(mutated_bytes(original, chance))
 
 
+def quietly_imported(source):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return import_model(Source.parse(source))
+
+
 def fuzz(form, folder, cases=None, seconds=None):
     outcomes, deadline = Counter(), time.process_time() + (seconds or 1e9)
     pairs = [(source, file, file.read_bytes()) for source, file in targets(form, folder)]
     for source, _, _ in pairs:
-        import_model(Source.parse(source)).close()
+        quietly_imported(source).close()
     for seed in range(cases) if cases else count():
         if time.process_time() > deadline:
             break
@@ -156,8 +181,7 @@ def fuzz(form, folder, cases=None, seconds=None):
             faulthandler.dump_traceback_later(1800, exit=True)
         started = time.process_time()
         try:
-            with warnings.catch_warnings(), closing(import_model(Source.parse(source))) as model:
-                warnings.simplefilter("ignore")
+            with closing(quietly_imported(source)) as model:
                 for tensor in model.tensors.values():
                     assert tensor.read().shape == tensor.shape
             outcomes["read"] += 1

@@ -1,9 +1,16 @@
+import csv
+import shutil
 import subprocess
 import sys
 
+import numpy as np
 import soundfile
+import soxr
+
+from auricle.tools.workloads import read_samples
 
 from .support import toys
+from .support.resources import load_from_hub
 
 EXAMPLES = toys.DATA.parents[1] / "examples"
 
@@ -20,3 +27,43 @@ def test_the_linear_probe_tells_two_pitches_apart(toy, tmp_path):
         flags = ["--label", label, "--group", "take", "--model", toy.path]
         printed = subprocess.check_output([*command, *flags], text=True)
         assert printed.splitlines()[1:] == [f"layer {layer}: {score}" for layer in range(3)]
+
+
+def run(example, *arguments):
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / example, *arguments], capture_output=True, text=True
+    )
+    return list(csv.DictReader(done.stdout.splitlines())), done.stderr
+
+
+def test_word_timings_of_digits_at_known_times(recordings, tmp_path):
+    load_from_hub("facebook/wav2vec2-base-960h").close()
+    words, spoken, parts = "Seven, three - three nine one.", [], []
+    for digit, pause in zip("73391", (0.5, 0.3, 0.4, 1, 0.3), strict=True):
+        parts.append(np.random.default_rng(0).normal(0, 1e-3, round(pause * 16000)))
+        start = sum(map(len, parts)) / 16000
+        parts.append(read_samples(recordings / f"digits/{digit}_jackson_0.wav"))
+        spoken.append((start, start + len(parts[-1]) / 16000))
+    soundfile.write(audio := tmp_path / "a.wav", np.concatenate(parts), 16000)
+    rows, said = run("word_timings.py", audio, words)
+    assert [row["word"] for row in rows] == words.replace("- ", "").split(), said
+    for row, (start, end) in zip(rows, spoken, strict=True):
+        assert start - 0.1 <= float(row["start"]) < float(row["end"]) <= end + 0.1
+    assert "cannot spell '7'" in run("word_timings.py", audio, "7 three")[1]
+
+
+def test_near_duplicates_are_found_and_no_others(recordings, tmp_path):
+    load_from_hub("facebook/wav2vec2-base-960h").close()
+    (folder := tmp_path / "clips").mkdir()
+    # The same word by the same speaker is no duplicate.
+    for file in sorted((recordings / "digits").glob("[37]_jackson_*")):
+        shutil.copy(file, folder)
+    for number, file in enumerate(sorted((recordings / "speech").glob("en_libri*"))[:8]):
+        soundfile.write(folder / f"{number}.wav", samples := read_samples(file, end=6), 16000)
+        if number < 3:
+            copy = soxr.resample(samples[2777 * number :] * 0.4, 16000, 22050)
+            soundfile.write(folder / f"{number}.mp3", copy, 22050)
+    rows, said = run("near_duplicates.py", folder, "--features", tmp_path / "features")
+    assert [(r["one"], r["other"]) for r in rows] == [(f"{n}.mp3", f"{n}.wav") for n in range(3)], (
+        said
+    )

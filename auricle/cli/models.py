@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +13,8 @@ import click
 from ..errors import ModelError
 from .flags import json_flag, revision_flag, usage_errors
 from .printing import Progress, byte_size, print_table, say
+
+_LABELS_SHOWN = 64
 
 
 @click.command()
@@ -36,7 +39,7 @@ def convert(
     check: str | None,
     no_check: bool,
 ) -> None:
-    """Write a model's encoder as a GGUF file.
+    """Write a model's encoder, and any task head, as a GGUF file.
 
     SOURCE is a hub id, a checkpoint folder or file, a LoRA adapter, or a GGUF file. If the type
     changes any weight, the error that this makes in the features is measured and printed.
@@ -73,7 +76,7 @@ def convert(
 @revision_flag
 @json_flag
 def info(model: str, revision: str | None, as_json: bool) -> None:
-    """Show a model's config, weight types, sizes and origin.
+    """Show a model's config, head, labels, weight types, sizes and origin.
 
     For a checkpoint, these are those of its lossless copy in the cache.
     """
@@ -92,6 +95,8 @@ def info(model: str, revision: str | None, as_json: bool) -> None:
         [
             *((key, summary[key]) for key in ("file", "architecture", "format_version")),
             *summary["config"].items(),
+            *((f"head {key}", value) for key, value in (summary["head"] or {}).items()),
+            *([("labels", _listed(summary["labels"]))] if summary["labels"] else []),
             ("parameters", f"{summary['parameters']:,}"),
             ("size", byte_size(summary["bytes"])),
             *(
@@ -101,6 +106,11 @@ def info(model: str, revision: str | None, as_json: bool) -> None:
             *((f"origin {key}", value) for key, value in summary["origin"].items()),
         ]
     )
+
+
+def _listed(labels: Sequence[str]) -> str:
+    rest = f", and {len(labels) - _LABELS_SHOWN:,} more" if len(labels) > _LABELS_SHOWN else ""
+    return ", ".join(labels[:_LABELS_SHOWN]) + rest
 
 
 @click.command()

@@ -51,6 +51,8 @@ def plot(
         raise click.UsageError("the output must end in .png, .svg or .pdf")
     if (manifest and not color) or (color and not is_table):
         raise click.UsageError("--manifest goes with --color, and --color with a pooled table")
+    if options["head"]:
+        raise click.UsageError("--head is not drawn; embed into a table, and plot that")
     with usage_errors():
         if is_table:
             plots.plot_table(source, output, method, manifest, color)

@@ -28,8 +28,11 @@ def check_columns(rows: Sequence[Item]) -> None:
         )
 
 
-def assemble_table(target: Destination, corpus: Corpus) -> int:
-    """Writes the table once every input is done or has failed. Returns how many are not."""
+def assemble_table(target: Destination, corpus: Corpus, classes: Sequence[str] | None) -> int:
+    """Writes the table once every input is done or has failed. Returns how many are not.
+
+    With `classes`, the vectors are a classifier's logits.
+    """
     with target.shared_lock():
         records, items = read_journals(target.state), corpus.items
         finished = {i.id for i in items if target.holds(i, input_stamp(i), records.get(i.id))}
@@ -60,7 +63,7 @@ def assemble_table(target: Destination, corpus: Corpus) -> int:
                 write_table(
                     file,
                     target.format,
-                    _columns(rows, records),
+                    _columns(rows, records, classes, target.dtype),
                     lambda n: records[rows[n].id].vector(target.dtype),
                 )
             note.write_text(_stamp(target, contents.hexdigest()))
@@ -74,12 +77,18 @@ def time_of_assembly(target: Destination) -> int:
     return 0
 
 
-def _columns(rows: Sequence[Item], records: Mapping[str, Done]) -> dict[str, list[Any]]:
+def _columns(
+    rows: Sequence[Item], records: Mapping[str, Done], classes: Sequence[str] | None, dtype: str
+) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {
         "id": [row.id for row in rows],
         "path": [row.path for row in rows],
         "duration": [float(records[row.id].seconds) for row in rows],
     }
+    if classes:
+        tops = (records[row.id].vector(dtype).argmax(-1) for row in rows)
+        # With `spans`, a row has several.
+        columns["top_label"] = [[classes[n] for n in x] if x.ndim else classes[x] for x in tops]
     if any(row.is_segment for row in rows):
         columns["start"] = [row.start or 0.0 for row in rows]
         ends = zip(rows, columns["start"], columns["duration"], strict=True)

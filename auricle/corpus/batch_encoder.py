@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..aliases import Precision
-from ..encoding.encoder import load
+from ..encoding.encoder import load, model_file_of
 from ..encoding.options import EncodeOptions
 
 if TYPE_CHECKING:
@@ -47,8 +47,13 @@ class BatchEncoder:
             options["spans"] = list(spans)
         self._options = options
 
+    @property
+    def _is_pooled(self) -> bool:
+        head = model_file_of(self._encoder).model.head if self._options.get("head") else None
+        return isinstance(self._options.get("pool"), str) or bool(head and head.pool)
+
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         results = list(self._encoder.encode_many(batch[self._column], **self._options))
-        if results and isinstance(self._options.get("pool"), str):
+        if results and self._is_pooled:
             return {**batch, self._output_column: np.stack(results)}
         return {**batch, self._output_column: np.fromiter(results, object, len(results))}

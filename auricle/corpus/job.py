@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING
 
 from ..aliases import Precision
 from ..encoding.encoder import Encoder, model_file_of, origin_of, sketch_for
+from ..encoding.finishing import clip_head_for
 from ..encoding.options import EncodeOptions, checked_options, recorded_options
 from ..encoding.sketch.store import open_sketch
 from ..engine.internal import Execution, device_name
 from ..errors import CorpusError
 from ..files import absolute, cause_of
+from ..models.base import Config
 from ..weights_tools.cache import open_model
 from ..weights_tools.sources.source import Source
 from .assembly import assemble_table, check_columns
@@ -89,7 +91,8 @@ def embed(
     target = Destination.checked(
         output, format, dtype, f"-{index}-of-{shards}" if shards > 1 else ""
     )
-    _check_options(options, target, in_context)
+    # Until the model is open, a head may yet turn out to pool.
+    _check_options(options, target, in_context, has_clip_head=bool(options.get("head")))
     if ray:
         from . import cluster
 
@@ -119,6 +122,10 @@ def embed(
         checked = checked_options(file, options)
         if target.is_table and checked["spans"] == []:
             raise ValueError("spans is empty, which leaves nothing for a table")
+        clip_head = clip_head_for(file, checked)
+        _check_options(options, target, in_context, has_clip_head=bool(clip_head))
+        if in_context:
+            checked_options(file, checked | {"spans": []})
         # Before anything is recorded or any worker starts, since the model may be refused.
         if encoder:
             sketch_for(encoder, checked)
@@ -150,7 +157,8 @@ def embed(
                     _follow(results, report, target, progress)
                 _check_accounts(report, target)
                 if target.is_table:
-                    report.waiting = assemble_table(target, corpus)
+                    classes = _classes(file.model.config) if clip_head else None
+                    report.waiting = assemble_table(target, corpus, classes)
                 return report
         except OSError as error:
             raise CorpusError(
@@ -172,8 +180,18 @@ def _origin(
     return source, execution
 
 
-def _check_options(options: EncodeOptions, target: Destination, in_context: bool) -> None:
-    if (target.is_table or in_context) and not isinstance(options.get("pool"), str):
+def _classes(config: Config) -> Sequence[str] | None:
+    """Of a classifier. Without labels they are named as transformers names them."""
+    if "classifier" not in config.head_kind or config.head_is_regression:
+        return None
+    return config.labels or [f"LABEL_{number}" for number in range(config.head_widths[-1])]
+
+
+def _check_options(
+    options: EncodeOptions, target: Destination, in_context: bool, has_clip_head: bool
+) -> None:
+    is_pooled = has_clip_head or isinstance(options.get("pool"), str)
+    if (target.is_table or in_context) and not is_pooled:
         needs = "in_context gives one vector a row"
         needs = f"{target.path}: a table needs one vector a file" if target.is_table else needs
         raise ValueError(f"{needs}: pool by mean, max, last or stats")

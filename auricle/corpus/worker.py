@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, cast
 
 from ..aliases import Floats, Shape
 from ..encoding.batching import Result
-from ..encoding.encoder import Encoder, results_of_each
+from ..encoding.encoder import Encoder, finishing_for, results_of_each
+from ..encoding.finishing import Finishing
 from ..encoding.options import EncodeOptions
-from ..encoding.pipeline import Input, finished, span_vectors
+from ..encoding.pipeline import Input
 from ..errors import Abandoned, AuricleError, CorpusError, DeviceError, ModelError, is_out_of_memory
 from ..files import cause_of
 from .array_files import cast_to, write_array
@@ -73,11 +74,12 @@ def embed_items(encoder: Encoder, work: Work, items: Sequence[Item]) -> Iterator
     with closing(Journal(work.destination.state)) as journal, closing(Members()) as members:
         expected, to_start = tee(t for rows in by_recording(items) for t in _tasks(rows, work))
         each = results_of_each(encoder, map(start, to_start), work.options)
+        finishing = finishing_for(encoder, work.options)
         for task, results in zip(expected, each, strict=True):
             # An exception can strike between taking an input and starting it.
             if not started or started[0][0] is not task:
                 raise Abandoned(f"{task.items[0].source}: was not begun; run the job again")
-            yield from _Storing(work, journal, *started.popleft()).outcomes(results)
+            yield from _Storing(work, journal, *started.popleft()).outcomes(results, finishing)
 
 
 def _tasks(rows: Sequence[Item], work: Work) -> Iterator[_Task]:
@@ -109,12 +111,12 @@ class _Storing:
     file_stamp: str
     given: Input
 
-    def outcomes(self, results: Iterator[Result]) -> Iterator[Outcome]:
-        items, options = self.task.items, self.work.options
+    def outcomes(self, results: Iterator[Result], finishing: Finishing) -> Iterator[Outcome]:
+        items = self.task.items
         if not self.work.is_in_context:
-            yield self._stored(items[0], finished(results, options))
+            yield self._stored(items[0], finishing.pieces(results))
             return
-        left, vectors = dict(enumerate(items)), span_vectors(results, options)
+        left, vectors = dict(enumerate(items)), finishing.span_vectors(results)
         while left:
             try:
                 number, vector = next(vectors)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -20,8 +19,9 @@ from ..weights_tools.cache import open_model
 from ..weights_tools.model_file import ModelFile
 from ..weights_tools.sources.source import Source
 from .batching import InBatches, Result, one_by_one
+from .finishing import Finishing, clip_head_for
 from .options import EncodeOptions, Layers, checked_options
-from .pipeline import ClipsOfEach, Input, clips_of, finished, selection_for
+from .pipeline import ClipsOfEach, Input, clips_of, selection_for
 from .sketch.forward import Sketch, Sketched
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class Encoder:
         self._file = file = _file or open_model(_source)
         window_rows = file.front_end.window_rows(file.front_end.context)
         self._runner = ClipRunner(file.model, file.tensors, _execution, window_rows)
+        self._frame_runner = self._runner.for_windows_of(file.front_end.context)
         self._sketch: Sketch | None = None
 
     @property
@@ -80,6 +81,11 @@ class Encoder:
     @property
     def frame_rate(self) -> float:
         return self._file.front_end.frame_rate
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The head's class names or CTC vocabulary, by index."""
+        return self._file.model.config.labels or None
 
     @property
     def device(self) -> str:
@@ -112,6 +118,8 @@ class Encoder:
         )
         if isinstance(checked["pool"], str):
             raise ValueError(f"pool={checked['pool']!r} leaves no frames to stream; use encode")
+        if finishing_for(self, checked).clip_head:
+            raise ValueError("this head leaves no frames to stream; use encode")
         if is_live:
             checked_rate(checked["sample_rate"])
         return pieces_of(self, Input(audio_or_blocks, is_live=is_live), checked)
@@ -134,7 +142,8 @@ class Encoder:
         longest = self._file.front_end.window_rows(model.config.context)
         batch = _checked_mel(as_array(mel), model.config.mels, longest)
         results = self._run(([Clip(item.T)] for item in batch), options)
-        return np.stack([_joined(finished(each, options)) for each in results], axis=-3)
+        pieces = map(finishing_for(self, options).pieces, results)
+        return np.stack(list(map(_joined, pieces)), axis=-3)
 
     def close(self) -> None:
         """Frees the model's memory now. Closing twice is harmless."""
@@ -152,7 +161,7 @@ class Encoder:
         """It names the weights too, since `datasets` keys its cache by a pickle."""
         return Encoder, (self._source, self._execution), self._file.identity()
 
-    def __setstate__(self, identity: tuple[str, str]) -> None:
+    def __setstate__(self, identity: tuple[str, ...]) -> None:
         if not self._file.has_identity(identity):
             raise ModelError(
                 f"{self._source.name}: has other weights than when this encoder was pickled; "
@@ -192,7 +201,7 @@ def pieces_of_each(
     """
     checked = checked_options(encoder._file, options)
     results = results_of_each(encoder, inputs, checked, reads_ahead)
-    return map(partial(finished, options=checked), results)
+    return map(finishing_for(encoder, checked).pieces, results)
 
 
 def results_of_each(
@@ -201,6 +210,10 @@ def results_of_each(
     """The same before any pooling, and each piece with its clip."""
     clips = ClipsOfEach(inputs, encoder._file, checked, sketch_for(encoder, checked))
     return encoder._run(clips, checked, reads_ahead)
+
+
+def finishing_for(encoder: Encoder, checked: EncodeOptions) -> Finishing:
+    return Finishing(checked, clip_head_for(encoder._file, checked), encoder._frame_runner)
 
 
 def sketch_for(encoder: Encoder, checked: EncodeOptions) -> Sketch | None:

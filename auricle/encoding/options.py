@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict
 
 from ..aliases import Padding
 from ..audio import SAMPLE_RATE
+from ..errors import NoHead
 
 if TYPE_CHECKING:
+    from ..modules.heads import Head
     from ..weights_tools.model_file import ModelFile
 
 Layers = int | Sequence[int] | Literal["all"]
@@ -56,10 +58,38 @@ class Option:
     is_recorded: bool = True  # among a job's settings
 
 
+def _head(given: _Given) -> bool:
+    if (head := _switch(given)) and not given.file.model.head:
+        raise NoHead(f"head=True needs a task head, and {given.file.what_is_beside_the_encoder()}")
+    return head
+
+
+def _head_in_use(given: _Given) -> "Head | None":
+    return given.file.model.head if given.earlier["head"] else None
+
+
+def _is_for_a_clip_head(given: _Given) -> bool:
+    return bool((head := _head_in_use(given)) and head.pool)
+
+
+def _check_head_leaves_a_choice(given: _Given) -> None:
+    if _head_in_use(given) and given.file.model.config.head_kind != "projection":
+        raise ValueError(f"{given.name} does not apply: this head reads its own layers")
+
+
+def _normalize(given: _Given) -> bool | None:
+    if given.value is None:
+        return None
+    given.file.front_end.normalising(normalize := _switch(given))
+    return normalize
+
+
 def _layers(given: _Given) -> int | list[int]:
     import numpy as np
 
     layers, last = given.value, given.file.model.config.layers
+    if not (isinstance(layers, Integral) and layers in (-1, last)):
+        _check_head_leaves_a_choice(given)
     if isinstance(layers, str):
         if layers != "all":
             raise ValueError(f"layers must be an integer, a list of them or 'all', got {layers!r}")
@@ -79,6 +109,8 @@ def _layers(given: _Given) -> int | list[int]:
 
 def _final_norm(given: _Given) -> bool | None:
     final_norm = None if given.value is None else _switch(given)
+    if final_norm is not None:
+        _check_head_leaves_a_choice(given)
     if final_norm and not given.file.model.final_norm:
         raise ValueError("final_norm=True does not apply: this model is post-norm, and has none")
     return final_norm
@@ -86,6 +118,8 @@ def _final_norm(given: _Given) -> bool | None:
 
 def _pool(given: _Given) -> str | int | None:
     pool, names = given.value, get_args(NamedPool)
+    if pool is not None and _is_for_a_clip_head(given):
+        raise ValueError("pool does not apply: this head pools its frames itself")
     if not isinstance(pool, str):
         return None if pool is None else _integer("pool", pool, least=1)
     if pool not in names:
@@ -103,8 +137,11 @@ def _padding(given: _Given) -> Padding:
 
 
 def _trim(given: _Given) -> bool:
-    if not (trim := _switch(given)) and given.earlier["padding"] == "sketch":
-        raise ValueError("padding='sketch' needs trim: it does not compute the padding's frames")
+    # Whisper's classifier was trained on the mean of a whole window.
+    pools_padding = _is_for_a_clip_head(given) and given.file.front_end.pads
+    if not (trim := _switch(given) and not pools_padding) and given.earlier["padding"] == "sketch":
+        needs = "cannot serve this head" if pools_padding else "needs trim"
+        raise ValueError(f"padding='sketch' {needs}: it does not compute the padding's frames")
     return trim
 
 
@@ -158,7 +195,11 @@ def _in_whole_frames(given: _Given) -> float | None:
 def _spans(given: _Given) -> list[list[float | None]] | None:
     if given.value is None:
         return None
-    if not isinstance(given.earlier["pool"], str) or not given.earlier["trim"]:
+    head = _head_in_use(given)
+    if head and head.pool and (head.reach or given.file.front_end.pads):
+        raise ValueError("this head takes whole clips, not spans; give each as a segment")
+    is_pooled = isinstance(given.earlier["pool"], str) or _is_for_a_clip_head(given)
+    if not is_pooled or not given.earlier["trim"]:
         raise ValueError("spans need trim, and a pool by mean, max, last or stats")
     try:
         pairs = [(start, end) for start, end in given.value]
@@ -233,6 +274,15 @@ class EncodeOptions(TypedDict, total=False):
 
     # Only a bare array needs it, so it is checked when one is opened.
     sample_rate: Annotated[float | None, Option(None, lambda given: given.value, is_recorded=False)]
+    head: Annotated[
+        bool, Option(False, _head, "Give what the checkpoint's task head does, such as logits.")
+    ]
+    normalize: Annotated[
+        bool | None,
+        Option(
+            None, _normalize, "Normalise the samples, or not.  [default: as the checkpoint says]"
+        ),
+    ]
     layers: Annotated[
         Layers,
         Option(

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any, cast
-
-import numpy as np
+from typing import Any
 
 from ..aliases import Floats
 from ..audio.features.front_end import FrontEnd
@@ -19,11 +16,10 @@ from ..audio.shelf import Shelf
 from ..audio.windows import Window, windows
 from ..engine.internal import Clip
 from ..errors import AudioError
-from ..models.base import Selection, SpeechModel
+from ..models.base import HEAD, Selection, SpeechModel
+from ..modules.heads import Projection
 from ..weights_tools.model_file import ModelFile
-from .batching import Result
 from .options import EncodeOptions, with_those_of
-from .pooling import pooled
 from .sketch.forward import Sketch
 from .spans import SpanPlan
 
@@ -45,9 +41,10 @@ class Input:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _PlacedClip(Clip):
+class PlacedClip(Clip):
     """`first_frame` is the number of its first kept frame among all of its input's."""
 
+    name: str
     first_frame: int
     spans: SpanPlan | None
 
@@ -86,6 +83,8 @@ def clips_of(
     """What the model is fed for each window, and which of it is wanted back."""
     front_end, rate = file.front_end, file.front_end.sample_rate
     options = with_those_of(given.audio, options | given.own_options, rate)
+    if options["normalize"] is not None:
+        front_end = front_end.normalising(options["normalize"])
     start, end = options["start"], options["end"]
     with _pass_over(given, options, rate, shelf) as reading:
         name, whole = reading.recording.name, reading.recording.seconds
@@ -105,7 +104,7 @@ def clips_of(
                 spans.seconds = given.seconds
             # The first clip carries the plan to the pooling, even if no span is in it.
             if not spans or not kept.start or spans.needs(kept):
-                yield from _clip_of(window, kept, front_end, options, sketch, spans)
+                yield from _clip_of(name, window, kept, front_end, options, sketch, spans)
             if given.progress:
                 given.progress(given.seconds, expected)
             if spans and kept and spans.ends_by(kept.stop):
@@ -155,6 +154,7 @@ def _kept_frames(
 
 
 def _clip_of(
+    name: str,
     window: Window,
     kept: range,
     front_end: FrontEnd,
@@ -176,50 +176,13 @@ def _clip_of(
     )
     if last > first:
         rows = range(first * front_end.rows_per_frame, last * front_end.rows_per_frame)
-        yield _PlacedClip(values, rows, first_frame=kept.start, spans=spans)
+        yield PlacedClip(values, rows, name=name, first_frame=kept.start, spans=spans)
 
 
 def selection_for(model: SpeechModel, options: EncodeOptions) -> Selection:
     layers: Any = options["layers"]
     wanted = [layers] if isinstance(layers, int) else layers
-    return Selection(model, tuple(model.state_name(k, options["final_norm"]) for k in wanted))
-
-
-def finished(results: Iterable[Result], options: EncodeOptions) -> Iterator[Floats]:
-    if options["spans"] is None:
-        return pooled((_features(values, options) for _, values in results), options["pool"])
-    return _stacked_spans(results, options)
-
-
-def span_vectors(
-    results: Iterable[Result], options: EncodeOptions
-) -> Iterator[tuple[int, Floats | AudioError]]:
-    """Each span's number and vector, in the order that they are finished."""
-    placed = cast(Iterator[tuple[_PlacedClip, Floats]], iter(results))
-    first = next(placed)
-    assert first[0].spans
-    pieces = ((clip.first_frame, _features(x, options)) for clip, x in chain([first], placed))
-    yield from first[0].spans.pooled(pieces, str(options["pool"]))
-
-
-def _stacked_spans(results: Iterable[Result], options: EncodeOptions) -> Iterator[Floats]:
-    count, stacked = len(list(options["spans"] or ())), None
-    if not count:
-        pieces = (_features(values, options) for _, values in results)
-        yield np.take(next(pooled(pieces, options["pool"]))[..., None, :], [], axis=-2)
-        return
-    for number, vector in span_vectors(results, options):
-        if isinstance(vector, AudioError):
-            raise vector
-        if stacked is None:
-            stacked = np.empty((*vector.shape[:-1], count, vector.shape[-1]), np.float32)
-        stacked[..., number, :] = vector
-    assert stacked is not None
-    yield stacked
-
-
-def _features(result: Floats, options: EncodeOptions) -> Floats:
-    if isinstance(options["layers"], int):
-        # In place: a view would have to be copied before the caller could own it.
-        result.resize(result.shape[1:], refcheck=False)
-    return result
+    names = [model.state_name(layer, options["final_norm"]) for layer in wanted]
+    if options["head"]:
+        names = [f"{HEAD} of {n}" for n in names] if isinstance(model.head, Projection) else [HEAD]
+    return Selection(model, tuple(names))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from types import MappingProxyType, NoneType
 from typing import Any, ClassVar, get_args, get_type_hints
@@ -15,10 +15,12 @@ from ..aliases import Floats
 from ..audio.features.front_end import FrontEnd
 from ..engine import Module, Tensor
 from ..engine.internal import Finer, with_finer
+from ..modules.heads import Head
 
 # Several times any published encoder's. A config is checked before anything is built from it.
 MAX_LAYERS = 256
 MAX_SIZE = 1 << 17
+HEAD = "head"
 
 
 def stored_as(key: str, *, since: int = 1, output: str | None = None, **default: Any) -> Any:
@@ -33,6 +35,10 @@ def stored_as(key: str, *, since: int = 1, output: str | None = None, **default:
     return field(metadata={"key": key, "since": since, "output": output}, **default)
 
 
+def _of_the_head(key: str, default: Any) -> Any:
+    return stored_as(f"head.{key}", since=2, output=HEAD, default=default)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """What every transformer encoder has. Fields are checked by their annotations."""
@@ -43,10 +49,20 @@ class Config:
     hidden_dim: int = stored_as("encoder.feed_forward_length")
     eps: float = stored_as("encoder.attention.layer_norm_epsilon", default=1e-5)
 
+    head_kind: str = _of_the_head("kind", "")
+    # Those of its layers' results, in order.
+    head_widths: tuple[int, ...] = _of_the_head("widths", ())
+    head_kernels: tuple[int, ...] = _of_the_head("kernel_sizes", ())
+    head_dilations: tuple[int, ...] = _of_the_head("dilations", ())
+    head_is_weighted: bool = _of_the_head("weighted_layer_sum", False)
+    head_is_regression: bool = _of_the_head("regression", False)
+    labels: tuple[str, ...] = _of_the_head("labels", ())
+
     def __post_init__(self) -> None:
         types = get_type_hints(type(self))
         for declared in fields(self):
-            if (value := getattr(self, declared.name)) is declared.default:
+            value = getattr(self, declared.name)
+            if type(value) is type(declared.default) and value == declared.default:
                 continue
             kind = types[declared.name]
             # None can only be a default, since a file has no way to hold it.
@@ -81,14 +97,19 @@ _FIELD_CHECKS: dict[object, tuple[Callable[[Any], bool], str]] = {
 
 
 class SpeechModel(Module, ABC):
-    """Its outputs have names: the hidden states, as `state_name` calls them, then `outputs`."""
+    """Its outputs have names: the hidden states, as `state_name` calls them, then `outputs`.
+
+    "head of state 3" is what a `Projection` makes of that state.
+    """
 
     architecture: ClassVar[str]
     config_type: ClassVar[type[Config]]
 
     config: Config
     final_norm: Module | None
-    # Each is called with the list of hidden states, of which the last has the final norm.
+    # Whether the last of transformers' `hidden_states` has that norm, as a weighted sum takes it.
+    lists_last_state_normed: ClassVar[bool] = True
+    # Each is called with those, and with the last state after any final norm.
     outputs: Mapping[str, Module] = MappingProxyType({})
 
     def __init__(self, config: Any) -> None:
@@ -100,6 +121,10 @@ class SpeechModel(Module, ABC):
     @abstractmethod
     def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
         """The input to the first block, then each block's output."""
+
+    @property
+    def head(self) -> Head | None:
+        return head if isinstance(head := self.outputs.get(HEAD), Head) else None
 
     def is_delicate(self, values: Floats) -> bool:
         """Whether the model magnifies rounding more on this input than on most."""
@@ -119,22 +144,26 @@ class SpeechModel(Module, ABC):
     ) -> list[Tensor]:
         """These outputs, or the last hidden state. Nothing past them is traced."""
         names, found = names or [self.state_name(self.config.layers)], {}
-        for name, output in self._named_outputs(x):
+        parts = [name.rpartition(" of ")[::2] for name in names]
+        needed = {source for _, source in parts}
+        for name, output in self._named_outputs(x, needed):
             found[name] = output
-            if found.keys() >= {*names}:
-                rules = self.finer_products(is_delicate)
-                return with_finer([found[name] for name in names], self, rules)
-        raise ValueError(f"{self.architecture} has no output {({*names} - found.keys()).pop()!r}")
+            if found.keys() >= needed:
+                results = [self.outputs[of](found[n]) if of else found[n] for of, n in parts]
+                return with_finer(results, self, self.finer_products(is_delicate))
+        raise ValueError(f"{self.architecture} has no output {(needed - found.keys()).pop()!r}")
 
-    def _named_outputs(self, x: Tensor) -> Iterator[tuple[str, Tensor]]:
+    def _named_outputs(self, x: Tensor, needed: Collection[str]) -> Iterator[tuple[str, Tensor]]:
         states = []
         for layer, state in enumerate(self.hidden_states(x)):
             normed = self.final_norm(state) if self.final_norm else state
             yield self.state_name(layer, False), state
             yield self.state_name(layer, True), normed
-            states.append(normed if layer == self.config.layers else state)
+            is_last = layer == self.config.layers
+            states.append(normed if is_last and self.lists_last_state_normed else state)
         for name, module in self.outputs.items():
-            yield name, module(states)
+            if name in needed:
+                yield name, module(states, normed)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 
 from ..aliases import Floats
 from ..audio import SAMPLE_RATE
-from ..audio.features.waveform import Waveform, has_hush
+from ..audio.features.waveform import USUAL_INPUT_EPS, Waveform, has_hush
 from ..engine import Module, Parameter, Tensor, gelu
 from ..engine.internal import Finer, time_norm
 from ..modules import Attention, Conv1d, LayerNorm, Linear, TransformerLayer
 from .base import Config, SpeechModel, stored_as
+from .heads import outputs_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,7 @@ class Wav2Vec2Config(Config):
     conv_bias: bool = stored_as("extractor.bias")
     conv_layer_norm: bool = stored_as("extractor.layer_norm")
     normalises_input: bool = stored_as("extractor.normalize_input")
+    input_eps: float = stored_as("extractor.normalize_epsilon", since=2, default=USUAL_INPUT_EPS)
     projection_norm: bool = stored_as("encoder.projection_norm")
     position_kernel: int = stored_as("encoder.position.kernel_size")
     position_groups: int = stored_as("encoder.position.group_count")
@@ -76,6 +78,7 @@ class Wav2Vec2(SpeechModel):
     architecture = "wav2vec2"
     config_type = Wav2Vec2Config
     config: Wav2Vec2Config
+    lists_last_state_normed = False
 
     def __init__(self, config: Wav2Vec2Config) -> None:
         super().__init__(config)
@@ -103,6 +106,7 @@ class Wav2Vec2(SpeechModel):
             )
             for _ in range(config.layers)
         ]
+        self.outputs = outputs_for(config)
 
     def new_attention(self) -> Module:
         return Attention(self.config.dim, self.config.heads)
@@ -139,7 +143,8 @@ class Wav2Vec2(SpeechModel):
 
     def front_end(self, weights: Mapping[str, ArrayLike]) -> Waveform:
         config, hop = self.config, math.prod(self.config.conv_strides)
-        return Waveform(SAMPLE_RATE, hop, config.receptive_field - hop, config.normalises_input)
+        overhang = config.receptive_field - hop
+        return Waveform(SAMPLE_RATE, hop, overhang, config.normalises_input, config.input_eps)
 
 
 class Hubert(Wav2Vec2):

@@ -12,6 +12,7 @@ from ..engine import Parameter, Tensor, gelu
 from ..engine.internal import Finer, positions_for, with_mild_scores
 from ..modules import Attention, Conv1d, LayerNorm, TransformerLayer
 from .base import Config, SpeechModel, stored_as
+from .heads import outputs_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,7 @@ class Whisper(SpeechModel):
             for _ in range(config.layers)
         ]
         self.final_norm = LayerNorm(config.dim, eps=config.eps)
+        self.outputs = outputs_for(config)
 
     def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
         x = gelu(self.conv1(x))

@@ -29,9 +29,11 @@ from .formats.gguf_reader import is_gguf
 from .formats.stored import MappedFile
 from .model_file import ModelFile, read_gguf, write_model
 from .name_maps import converter_revision
-from .sources.source import Source
+from .sources.source import WEIGHT_FILES, Source
 
-_CHECKPOINT_NAMES = re.compile(r"(\w+_)?config\.json|(model|pytorch_model|adapter_model)\..*")
+_CHECKPOINT_NAMES = re.compile(
+    r"((\w+_)?config|vocab|added_tokens)\.json|(model|pytorch_model|adapter_model)\..*"
+)
 # The folder may be shared with files that are not the cache's.
 _ENTRY_PATTERN = f"*-{'[0-9a-f]' * 16}.json"
 _SKETCH_PATTERN = f"sketch-{'[0-9a-f]' * 16}.npz"
@@ -45,10 +47,11 @@ class _Found(NamedTuple):
     damage: ModelError | None = None
 
     def serves(self, source: Source) -> bool:
-        """One without a checksum is made again only if that needs no download."""
-        if not self.file or self.is_outdated:
+        """One that is outdated, or has no checksum, is made again if that needs no download."""
+        if not self.file:
             return False
-        return self.file.is_verified or not _is_at_hand(source, self.file.origin)
+        is_current = self.file.is_verified and not self.is_outdated
+        return is_current or not _is_at_hand(source, self.file.origin)
 
 
 def open_model(source: Source) -> ModelFile:
@@ -94,8 +97,11 @@ def _is_at_hand(source: Source, origin: Mapping[str, str]) -> bool:
         return "base_repository" not in origin
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(source.name, "config.json", revision=origin.get("commit"))
-    return isinstance(config, str)
+    folder, named = source.place_in_repository
+    names = [named] if named else [*WEIGHT_FILES, *(f"{name}.index.json" for name in WEIGHT_FILES)]
+    commit = origin.get("commit")
+    cached = (try_to_load_from_cache(source.repository, folder + n, revision=commit) for n in names)
+    return any(isinstance(path, str) for path in cached)
 
 
 def sketch_path(checksum: str) -> Path:

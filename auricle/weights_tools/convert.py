@@ -1,4 +1,4 @@
-"""Turns a checkpoint into an encoder-only GGUF file."""
+"""Turns a checkpoint into a GGUF file of its encoder and any task head."""
 
 from __future__ import annotations
 

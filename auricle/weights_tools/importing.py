@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError
 from ..models import SpeechModel
+from ..models.base import Config
 from .formats.checkpoint import Checkpoint
 from .formats.gguf_reader import is_gguf
 from .formats.stored import MappedFile, StoredTensor
-from .model_file import ModelFile, checked_model, read_gguf
+from .model_file import NOTHING, UNUSED_KEY, ModelFile, built, checked_model, read_gguf
 from .name_maps import name_map_for
-from .sources import lora
+from .name_maps.base import NameMap
+from .name_maps.heads import FoundHead, find_head
+from .name_maps.other_layouts import with_published_config, with_usual_names
+from .sources import lora, other_engines
 from .sources.finding import find_weights, read_checkpoint
 from .sources.folders import Folder, HubFolder, LocalFolder
 from .sources.source import Source
@@ -28,34 +34,39 @@ def import_model(source: Source, base: Source | None = None) -> ModelFile:
     """`base` replaces the base model that an adapter names."""
     if base and is_gguf(base.path):
         raise ModelError(f"{base.name}: a base model must be a checkpoint, not a GGUF file")
-    if source.path and is_gguf(source.path) and not base:
-        return read_gguf(MappedFile(source.path))
-    folder = _folder_of(source)
-    is_file = source.path and not source.path.is_dir()
-    may_be_adapter = not is_file or Path(source.name).name.startswith("adapter_model.")
+    folder, file = _place_of(source)
+    if is_gguf(file) and file and not base:
+        model = read_gguf(MappedFile(file))
+        return replace(model, origin={**model.origin, **folder.origin()})
+    may_be_adapter = not file or Path(source.name).name.startswith("adapter_model.")
     config = folder.json("adapter_config.json") if may_be_adapter else None
     if config is None:
         if base:
             raise ModelError(f"{source.name}: is no adapter, so it takes no base model")
-        return _as_model(_open(source, folder), None, folder.origin())
+        return _as_model(_open(folder, file), None, folder.origin())
 
     adapter = lora.read_adapter(folder, config)
+    adapter.vocabulary = partial(_vocabulary, folder)
+    adapter.settings = folder.json("config.json") or {}
     # transformers prefers whole weights that lie beside an adapter to the base that it names.
     if base or not (checkpoint := _open_folder(folder)):
         base = base or _named_base(source, adapter)
-        base_folder = _folder_of(base)
+        base_folder, base_file = _place_of(base)
         if base_folder.find("adapter_config.json") and not base_folder.find("config.json"):
             raise adapter.error(f"has the base {base.name}, which is itself an adapter")
-        checkpoint = _open(base, base_folder)
+        checkpoint = _open(base_folder, base_file)
         origin = {f"base_{key}": value for key, value in base_folder.origin().items()}
         return _as_model(checkpoint, adapter, folder.origin() | origin)
     return _as_model(checkpoint, adapter, folder.origin())
 
 
-def _folder_of(source: Source) -> Folder:
+def _place_of(source: Source) -> tuple[Folder, Path | None]:
+    """Its folder, and the file in it if one is named."""
     if not source.path:
-        return HubFolder(source.name, source.revision)
-    return LocalFolder(source.path if source.path.is_dir() else source.path.parent)
+        return (folder := HubFolder(source)), folder.named_file()
+    if source.path.is_dir():
+        return LocalFolder(source.path), None
+    return LocalFolder(source.path.parent), source.path
 
 
 def _named_base(source: Source, adapter: Checkpoint) -> Source:
@@ -73,34 +84,48 @@ def _named_base(source: Source, adapter: Checkpoint) -> Source:
     raise adapter.error(f"has the base model {name[:200]}, which is not to be found; {advice}")
 
 
-def _open(source: Source, folder: Folder) -> Checkpoint:
-    path = source.path
-    if not path or path.is_dir():
+def _open(folder: Folder, file: Path | None) -> Checkpoint:
+    if not file:
         if checkpoint := _open_folder(folder):
             return checkpoint
-        path = folder.only_model_file()
-    checkpoint = read_checkpoint(path)
-    # OpenAI's and whisper.cpp's files describe themselves.
-    if not checkpoint.config:
-        if (config := folder.json("config.json")) is None:
-            raise checkpoint.error("has no config.json beside it, to give the number of heads")
-        _describe(checkpoint, config, folder)
-    return checkpoint
+        try:
+            file = folder.only_model_file()
+        except ModelError:
+            other_engines.check_folder(folder)
+            raise
+    checkpoint = with_usual_names(read_checkpoint(file))
+    # OpenAI's, whisper.cpp's, fairseq's and unilm's files describe themselves.
+    if checkpoint.config:
+        return checkpoint
+    if (config := folder.json("config.json")) is not None:
+        other_engines.check_config(checkpoint.where, config)
+        return _described(checkpoint, config, folder)
+    if not (published := with_published_config(checkpoint)):
+        raise checkpoint.error("has no config.json beside it, to give the number of heads")
+    return published
 
 
 def _open_folder(folder: Folder) -> Checkpoint | None:
     if (config := folder.json("config.json")) is None:
         return None
     # Before any weights are fetched.
+    other_engines.check_config(folder.name, config)
     names = name_map_for(folder.name, config)
 
-    if checkpoint := find_weights(folder, partial(names.renamed, folder.name)):
-        _describe(checkpoint, config, folder)
-    return checkpoint
+    checkpoint = find_weights(folder, partial(names.needed, folder.name))
+    return _described(with_usual_names(checkpoint), config, folder) if checkpoint else None
 
 
-def _describe(checkpoint: Checkpoint, config: dict[str, Any], folder: Folder) -> None:
-    checkpoint.config = config
+def _vocabulary(folder: Folder) -> dict[str, Any]:
+    """Labels are no reason to refuse a model."""
+    with suppress(ModelError):
+        if symbols := folder.json("vocab.json"):
+            return symbols | (folder.json("added_tokens.json") or {})
+    return {}
+
+
+def _described(checkpoint: Checkpoint, config: dict[str, Any], folder: Folder) -> Checkpoint:
+    checkpoint.config, checkpoint.vocabulary = config, partial(_vocabulary, folder)
     if (preprocessor := folder.json("preprocessor_config.json")) is None:
         # Where transformers 5 saves it for a processor.
         preprocessor = (folder.json("processor_config.json") or {}).get("feature_extractor")
@@ -108,6 +133,20 @@ def _describe(checkpoint: Checkpoint, config: dict[str, Any], folder: Folder) ->
     files = ("preprocessor_config.json", "processor_config.json")
     if preprocessor is None:
         checkpoint.unfetched_preprocessor = next(filter(folder.may_have, files), None)
+    return checkpoint
+
+
+def _head(
+    checkpoint: Checkpoint, adapter: Checkpoint | None, names: NameMap, encoder: Config
+) -> FoundHead:
+    beside: Mapping[str, StoredTensor | None] = names.head_candidates(checkpoint)
+    if adapter:
+        beside, is_replaced = lora.merge_head(adapter, beside)
+        if is_replaced:
+            # The base's labels are not those of the adapter's classes.
+            config = {**checkpoint.config, "id2label": None, **adapter.settings}
+            checkpoint = replace(checkpoint, config=config, vocabulary=adapter.vocabulary)
+    return find_head(checkpoint, beside, encoder)
 
 
 def _as_model(
@@ -117,15 +156,19 @@ def _as_model(
     checkpoint.require(checkpoint.config, "quantization_config", None)
     files = (*checkpoint.files, *(adapter.files if adapter else ()))
 
+    fields = names.config(checkpoint)
+    head = _head(checkpoint, adapter, names, built(checkpoint.where, names.family, fields).config)
+
     def tensors_for(model: SpeechModel) -> Mapping[str, StoredTensor]:
         tensors = names.tensors(checkpoint, model)
-        return lora.merge(adapter, names, tensors) if adapter else tensors
+        return {**(lora.merge(adapter, names, tensors) if adapter else tensors), **head.tensors}
 
     model, tensors = checked_model(
-        checkpoint.where, names.family, names.config(checkpoint), tensors_for
+        checkpoint.where, names.family, {**fields, **head.fields}, tensors_for
     )
     values = sum(math.prod(tensor.shape) for tensor in tensors.values())
     if values > _MAX_VALUES_PER_BYTE * sum(file.size for file in files) + (1 << 16):
         raise checkpoint.error(f"is damaged: it is too small to hold {values:,} values")
     format = checkpoint.format + (" with a LoRA adapter" if adapter else "")
-    return ModelFile(model, tensors, {"format": format, **origin}, files)
+    unused = {} if head.fields else {UNUSED_KEY: head.unused or NOTHING}
+    return ModelFile(model, tensors, {"format": format, **origin, **unused}, files)

@@ -21,9 +21,11 @@ from .formats.integrity import CHECKSUM_KEY, Checksum, is_finite
 from .formats.stored import MappedFile, StoredTensor
 
 # The newest that this reads.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY = "auricle.format_version"
 ORIGIN_PREFIX = "auricle.origin."
+# Among the origin's keys: what else the checkpoint held.
+UNUSED_KEY, NOTHING = "unused", "nothing"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class ModelFile:
         Output folders record it, so its recipe cannot change. The mel filters follow from the
         config, and their last bits from the machine that converted the model, so they are left out.
         """
+        outputs = {name.partition(" of ")[0] for name in outputs}
         used = [f for f in self._stored_fields() if f.metadata["output"] in (None, *outputs)]
         digest = hashlib.sha256(json.dumps(self._config_keys(used), sort_keys=True).encode())
         unused = tuple(f"outputs.{name}." for name in self.model.outputs if name not in outputs)
@@ -68,20 +71,31 @@ class ModelFile:
                 digest.update(self.tensors[name].read().data)
         return digest.hexdigest()
 
-    def identity(self) -> tuple[str, str]:
+    def identity(self) -> tuple[str, ...]:
         """What tells these weights from others. A closed file can give only its checksum."""
         try:
-            return self.checksum, self._whole_digest
+            return self.checksum, self._whole_digest, *self.model.outputs
         except ValueError:
             return self.checksum, ""
 
-    def has_identity(self, identity: tuple[str, str]) -> bool:
+    def has_identity(self, identity: tuple[str, ...]) -> bool:
         """The checksum is quick, and the digest outlasts a conversion to another file."""
-        return self.checksum == identity[0] or self._whole_digest == identity[1]
+        checksum, digest, *outputs = identity
+        return self.checksum == checksum or self.digest(outputs) == digest
+
+    def what_is_beside_the_encoder(self) -> str:
+        """For a model with no head."""
+        if (unused := self.origin.get(UNUSED_KEY)) is None:
+            return (
+                "this file holds only an encoder, as an earlier Auricle kept no heads; convert its "
+                "checkpoint again, or for a cached model run `auricle cache clear MODEL`"
+            )
+        known = "" if unused == NOTHING else ", which is no head that Auricle knows"
+        return f"beside its encoder this checkpoint holds {unused}{known}"
 
     @cached_property
     def _whole_digest(self) -> str:
-        return self.digest()
+        return self.digest(self.model.outputs)
 
     def close(self) -> None:
         for file in self.files:
@@ -101,6 +115,13 @@ class ModelFile:
         return {f"{prefix}.{f.metadata['key']}": getattr(config, f.name) for f in declared}
 
 
+def built(where: str, family: type[SpeechModel], config: Mapping[str, Any]) -> SpeechModel:
+    try:
+        return family(family.config_type(**config))
+    except ValueError as error:
+        raise ModelError(f"{where}: bad config: {error}") from None
+
+
 def checked_model(
     where: str,
     family: type[SpeechModel],
@@ -108,10 +129,7 @@ def checked_model(
     tensors: Callable[[SpeechModel], Mapping[str, StoredTensor]],
 ) -> tuple[SpeechModel, dict[str, StoredTensor]]:
     """Builds a model and checks its tensors, which come back in the model's own order."""
-    try:
-        model = family(family.config_type(**config))
-    except ValueError as error:
-        raise ModelError(f"{where}: bad config: {error}") from None
+    model = built(where, family, config)
     found = tensors(model)
     if (blocks := block_count(found)) != model.config.layers:
         raise ModelError(

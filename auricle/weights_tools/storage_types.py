@@ -28,7 +28,10 @@ def requested_types(file: ModelFile, wanted: WeightType) -> dict[str, WeightType
     """Products' matrices take the type. Convolutions are never quantised. The rest stay exact."""
     types, fallen_back = {}, defaultdict(list)
     for name, parameter in file.model.parameters().items():
-        if parameter.quantizable:
+        # A head is small, and its rounding would go straight into its logits.
+        if name.startswith("outputs."):
+            types[name] = F32
+        elif parameter.quantizable:
             types[name] = wanted
             while parameter.shape[-1] % types[name].block:
                 types[name] = WEIGHT_TYPES[_FALLBACKS.get(types[name].name, "f16")]

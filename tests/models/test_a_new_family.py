@@ -56,17 +56,16 @@ class FirstNames(NameMap):
 class SecondConfig(Config):
     gain: float = stored_as("encoder.gain", since=2, default=1.0)
     has_head: bool = stored_as("head.present", since=2, output="head", default=False)
-    labels: tuple[str, ...] = stored_as("head.labels", since=2, output="head", default=())
     language: str | None = stored_as("head.language", since=2, output="head", default=None)
 
 
 class Head(modules.Linear):
-    def __call__(self, states):
+    def __call__(self, states, last):
         return super().__call__(states[0] + states[-1])
 
 
 class Tower(modules.Module):
-    def __call__(self, states):
+    def __call__(self, states, last):
         return (states[-1][:, :-1:2] + states[-1][:, 1::2]) / 2
 
 

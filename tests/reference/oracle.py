@@ -7,11 +7,13 @@ from functools import lru_cache
 from pathlib import Path
 
 import corpora
+import heads
 import librosa
 import numpy as np
 import recipes
 import torch
 import transformers
+import waveform_recipes
 import writers
 
 
@@ -80,13 +82,32 @@ def save_rounded(model, audio, output):
 
 
 def save_perturbed(kind, large, options, folder, audio, output):
-    model = writers.waveform_model(folder, kind, large, **options)
+    model = writers.waveform_model(folder, getattr(transformers, kind), large, **options)
     np.save(output, waveform_states(model.base_model, folder, audio))
 
 
 def save_recipe(name, audio, output):
     encoder = pretrained("openai/whisper-tiny").encoder
     np.save(output, getattr(recipes, name)(encoder, np.load(audio)).numpy())
+
+
+def save_waveform_recipe(name, kind, large, folder, audio, output, *arguments):
+    sizes = {"hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 64}
+    sizes |= {"num_hidden_layers": 12, "conv_dim": [32] * 7}
+    model = writers.waveform_model(folder, heads.class_named(kind), large, **sizes)
+    transformers.Wav2Vec2FeatureExtractor(do_normalize=True).save_pretrained(folder)
+    recipe = getattr(waveform_recipes, name)
+    np.save(output, recipe(model, folder, np.load(audio), *arguments).numpy())
+
+
+def save_results(blocks, path, output):
+    """Runs blocks of code in turn, and saves the `result` of each."""
+    names = {"transformers": transformers, "torch": torch, "audio": librosa.load(path, sr=16000)[0]}
+    results = []
+    for block in blocks:
+        exec(block, names)
+        results.append(names.pop("result").numpy())
+    np.savez(output, *results)
 
 
 def save_written(writer, options, folder, audio, output):
@@ -109,7 +130,7 @@ if __name__ == "__main__":
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         try:
-            answer = {"result": globals()[name](*arguments)}
+            answer = {"result": (globals().get(name) or getattr(heads, name))(*arguments)}
         except Exception:
             answer = {"traceback": traceback.format_exc()}
         print(json.dumps(answer), file=answers, flush=True)

@@ -31,6 +31,16 @@ LENGTHS = {
     "causal": [6500],
 }
 
+# The model that each of the others uses, and whether that is in the large style.
+MODELS = {
+    "rvc": ("ContentVec", False),
+    "knn_vc": ("WavLMModel", True),
+    "gpt_sovits": ("HubertModel", False),
+    "wan_s2v": ("Wav2Vec2ForCTC", True),
+    "audeering_emotion": ("Wav2Vec2ForSpeechClassification", True),
+    "speech_units": ("HubertModel", True),
+}
+
 
 @pytest.fixture(scope="module")
 def tiny():
@@ -38,7 +48,7 @@ def tiny():
 
 
 def test_every_recipe_has_lengths():
-    assert RECIPES.keys() == LENGTHS.keys()
+    assert RECIPES.keys() == LENGTHS.keys() | MODELS.keys()
 
 
 @pytest.mark.parametrize("name", LENGTHS)
@@ -49,3 +59,24 @@ def test_recipe(oracle, tiny, name, tmp_path):
         oracle("save_recipe", name, tmp_path / "audio.npy", tmp_path / "expected.npy")
         ours = np.array(RECIPES[name](tiny, audio))
         assert error(ours, np.load(tmp_path / "expected.npy")) < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:.*unscaled integers")
+@pytest.mark.parametrize("name", MODELS)
+def test_recipe_of_a_waveform_model(oracle, name, tmp_path):
+    places = tmp_path / "model", tmp_path / "audio.npy", tmp_path / "expected.npy"
+    np.save(places[1], audio := speech(2.01))
+    more = []
+    if name == "speech_units":
+        oracle("save_waveform_recipe", "knn_vc", *MODELS[name], *places)
+        more = [auricle.load(places[0]).encode(audio, sample_rate=16000, layers=6)[::5]]
+    # Within a default window, and past it.
+    for seconds in (2.01, 33):
+        np.save(places[1], audio := speech(seconds))
+        oracle("save_waveform_recipe", name, *MODELS[name], *places, *(x.tolist() for x in more))
+        with auricle.load(tmp_path / "model", precision="exact") as encoder:
+            ours, expected = RECIPES[name](encoder, audio, *more), np.load(places[-1])
+        if more:
+            assert len(set(expected)) > 2 and np.mean(ours == expected) > 0.999
+        else:
+            assert error(ours, expected) < 1e-4

@@ -108,17 +108,22 @@ def lora(folder, base=None, safe_serialization=True, **config):
     return f"{folder}/adapter", adapted.merge_and_unload().eval()
 
 
-def waveform_model(folder, kind, large, **options):
+def perturbed_gently(model):
+    for name, parameter in model.named_parameters():
+        is_table = "rel_attn" in name or "layer_weights" in name
+        spread = 1 if is_table else 0.1 if parameter.squeeze().ndim == 1 else 0.02
+        parameter += spread * torch.randn_like(parameter)
+    return model
+
+
+def waveform_model(folder, architecture, large, **options):
     """The base or the large checkpoints' design, with fewer blocks and perturbed weights."""
     torch.manual_seed(0)
+    sizes = {"num_hidden_layers": 3}
     if large:
-        options |= {"hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
-        options |= {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
-    architecture = getattr(transformers, kind)
-    model = architecture(architecture.config_class(num_hidden_layers=3, **options)).eval()
-    for name, parameter in model.named_parameters():
-        spread = 1 if "rel_attn" in name else 0.1 if parameter.squeeze().ndim == 1 else 0.02
-        parameter += spread * torch.randn_like(parameter)
+        sizes |= {"hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
+        sizes |= {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
+    model = perturbed_gently(architecture(architecture.config_class(**sizes | options)).eval())
     model.save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor(do_normalize=large).save_pretrained(folder)
     return model

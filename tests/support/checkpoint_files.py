@@ -46,8 +46,61 @@ def openai_dims(config):
     }
 
 
-def pickled(value):
-    return pickle.dumps(value, 2)[2:-1]
+FAIRSEQ_NAMES = {
+    r"(conv_layers\.\d)\.conv": r"\1.0",
+    r"(conv_layers\.\d)\.layer_norm": r"\1.2",
+    "feature_projection.layer_norm": "layer_norm",
+    "feature_projection.projection": "post_extract_proj",
+    "pos_conv_embed.conv": "pos_conv.0",
+    "masked_spec_embed": "mask_emb",
+    r"(\.layers\.\d)\.layer_norm": r"\1.self_attn_layer_norm",
+    r"\.attention\.": ".self_attn.",
+    "feed_forward.intermediate_dense": "fc1",
+    "feed_forward.output_dense": "fc2",
+    "gru_rel_pos_linear": "grep_linear",
+    "gru_rel_pos_const": "grep_a",
+    "rel_attn_embed": "relative_attention_bias",
+}
+
+
+def fairseq_names(tensors):
+    has_layer_norms, renamed = "feature_extractor.conv_layers.1.layer_norm.bias" in tensors, {}
+    for name, tensor in tensors.items():
+        for pattern, replacement in FAIRSEQ_NAMES.items():
+            name = re.sub(pattern, replacement, name)
+        renamed[re.sub(r"(_layers\.\d\.2)", r"\1.1", name) if has_layer_norms else name] = tensor
+    return renamed
+
+
+def fairseq_sizes(toy):
+    return {
+        "encoder_attention_heads": toy.config["num_attention_heads"],
+        "layer_norm_first": toy.config["do_stable_layer_norm"],
+        "conv_feature_layers": "[(72,10,5)] + [(72, 8, 4)] + [(72,4,4)] * 2",
+    }
+
+
+def torchaudio_names(tensors, kind):
+    renamed = {
+        n.replace("encoder.", "encoder.transformer.").replace(
+            "feature_proj", "encoder.feature_proj"
+        ): t
+        for n, t in tensors.items()
+        if n != "masked_spec_embed"
+    }
+    for name in [name for name in renamed if kind == "wavlm" and "q_proj" in name]:
+        parts = [renamed.pop(name.replace("q_proj", f"{x}_proj")) for x in "qkv"]
+        renamed[name.replace("q_proj.", "attention.in_proj_")] = np.concatenate(parts)
+        output = name.replace("q_proj", "out_proj")
+        renamed[output.replace("out_proj", "attention.out_proj")] = renamed.pop(output)
+    return renamed
+
+
+def pickled(value, protocol=2):
+    """To be spliced into another. It keeps no memo, whose numbers would clash."""
+    (pickler := pickle.Pickler(file := io.BytesIO(), protocol)).fast = True
+    pickler.dump(value)
+    return file.getvalue()[2:-1]
 
 
 def pickled_tensor(key, size, shape, strides, offset=0):
@@ -62,16 +115,21 @@ def pickled_tensor(key, size, shape, strides, offset=0):
     )
 
 
-def write_torch(path, tensors, dims=None, legacy=False, lies=()):
-    """`lies` replaces part of the first tensor's description."""
+def write_torch(path, tensors, dims=None, legacy=False, lies=(), under=None, beside=(), protocol=2):
+    """`lies` replaces part of the first tensor's description.
+
+    The tensors go `under` a key, and the items of `beside` next to that or to them.
+    """
+    under, beside = ("model_state_dict", {"dims": dims}) if dims else (under, dict(beside))
+    others = b"".join(pickled(key) + pickled(value, protocol) for key, value in beside.items())
     items = b""
     for key, (name, array) in enumerate(tensors.items()):
         layout = {"shape": array.shape, "strides": tuple(s // 4 for s in array.strides)}
         items += pickled(name) + pickled_tensor(str(key), array.size, **layout | dict(lies))
         lies = ()
-    state = b"ccollections\nOrderedDict\n)R(" + items + b"u"
-    if dims:
-        state = b"}(" + pickled("dims") + pickled(dims) + pickled("model_state_dict") + state + b"u"
+    state = b"ccollections\nOrderedDict\n)R(" + items + (b"" if under else others) + b"u"
+    if under:
+        state = b"}(" + others + pickled(under) + state + b"u"
     data, storages = b"\x80\x02" + state + b".", [array.tobytes("A") for array in tensors.values()]
     if legacy:
         before = b"".join(pickle.dumps(x, 2) for x in (0x1950A86A20F9469CFC6C, 1001, {}))

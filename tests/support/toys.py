@@ -74,9 +74,13 @@ def whisper(dim=32, heads=2, layers=2, hidden=64, mels=80, context=100, seed=0):
     return Toy(config, tensors)
 
 
-def wav2vec2(kind="wav2vec2", large=False, dim=32, heads=4, channels=72, seed=0):
+def wav2vec2(
+    kind="wav2vec2", large=False, dim=32, heads=4, channels=72, seed=0, usual_convolutions=False
+):
     """In the style of the large checkpoints, or of the base ones."""
     kernels, strides, taps = [10, 8, 4, 4], [5, 4, 4, 4], 7 if large else 8
+    if usual_convolutions:
+        kernels, strides = [10, 3, 3, 3, 3, 2, 2], [5, 2, 2, 2, 2, 2, 2]
     layers = {"feature_projection.layer_norm": (channels,), "encoder.layer_norm": (dim,)}
     layers["feature_projection.projection"] = (dim, channels)
     for index, kernel in enumerate(kernels):
@@ -107,7 +111,11 @@ def wav2vec2(kind="wav2vec2", large=False, dim=32, heads=4, channels=72, seed=0)
         "num_hidden_layers": 2,
         "intermediate_size": 40,
     }
-    config |= {"conv_dim": [channels] * 4, "conv_kernel": kernels, "conv_stride": strides}
+    config |= {
+        "conv_dim": [channels] * len(kernels),
+        "conv_kernel": kernels,
+        "conv_stride": strides,
+    }
     config |= {"num_attention_heads": heads, "conv_bias": large, "do_stable_layer_norm": large}
     config |= {"num_conv_pos_embeddings": taps, "num_conv_pos_embedding_groups": 2}
     config |= {"feat_extract_norm": "layer" if large else "group"}

@@ -159,7 +159,7 @@ def test_what_cannot_be_read_names_the_file_and_the_cause(tmp_path, toy, monkeyp
     pytorch = bytearray(write.write_torch(tmp_path / "x", toy.tensors).read_bytes())
     pytorch[20000] ^= 1
     with monkeypatch.context() as patch:
-        patch.setattr(model_file.ModelFile, "format_version", 2)
+        patch.setattr(model_file.ModelFile, "format_version", 3)
         newer = auricle.convert(toy.path, tmp_path / "x").read_bytes()
     (tmp_path / "config.json").write_text(json.dumps(toy.config))
     for data, cause in [
@@ -169,7 +169,7 @@ def test_what_cannot_be_read_names_the_file_and_the_cause(tmp_path, toy, monkeyp
         (pytorch, "fails its checksum"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
         (whole.replace(b"whisper", b"mistral", 1), "architecture 'mistral'"),
-        (newer, "format version 2.*upgrade"),
+        (newer, "format version 3.*upgrade"),
         (whole[:8] + struct.pack("<Q", 2**60) + whole[16:], "number of tensors"),
     ]:
         (tmp_path / "x").write_bytes(data)
@@ -296,7 +296,7 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(tmp_path, cache)
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            *_, revision, name = self.path.split("/")
+            revision, _, name = self.path.partition("/resolve/")[2].partition("/")
             if "/resolve/" in self.path:
                 requests.append((self.command, revision, name, self.headers["Authorization"]))
             found = (folder / name).is_file()
@@ -322,9 +322,9 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(tmp_path, cache)
         }
         environment["HF_HOME"] = str(tmp_path / "home")
 
-        def origin(**more):
+        def origin(model="a/b", **more):
             done = auricle_process(
-                "info", "a/b", "--revision", "v2", "--json", environment=environment | more
+                "info", model, "--revision", "v2", "--json", environment=environment | more
             )
             assert done.returncode == 0, done.stderr
             return json.loads(done.stdout)["origin"]
@@ -337,4 +337,16 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(tmp_path, cache)
         requests.clear()
         assert origin() == origin(HF_HUB_OFFLINE="1", AURICLE_CACHE=str(tmp_path / "empty"))
         assert not requests
+
+        toy = toys.wav2vec2()
+        toy.save(folder / "x/audio")
+        beside = {"cfg": {"model": write.fairseq_sizes(toy)}}
+        write.write_torch(
+            folder / "x/h.pt", write.fairseq_names(toy.tensors), under="model", beside=beside
+        )
+        for place, format in {"x/audio": "safetensors", "x/h.pt": "fairseq"}.items():
+            requests.clear()
+            found = origin(f"a/b/{place}")
+            assert (found["format"], found["commit"]) == (format, commit)
+            assert all(name.startswith(place) for method, _, name, _ in requests if method == "GET")
         server.shutdown()

@@ -156,7 +156,9 @@ def test_converting_again_keeps_to_the_commit(cache, toy, monkeypatch):
 
     real = importing.import_model
     monkeypatch.setattr(importing, "import_model", import_model)
-    for revision in (1, 1, 2, 2):
+    # One whose weights would have to be fetched again stays as it is.
+    for revision, is_at_hand in [(1, True), (1, True), (2, True), (2, True), (3, False)]:
+        monkeypatch.setattr("auricle.weights_tools.cache._is_at_hand", lambda *_, x=is_at_hand: x)
         monkeypatch.setattr(WhisperNames, "revision", revision)
         auricle.load("an/adapter", revision="dev").close()
     assert asked == [

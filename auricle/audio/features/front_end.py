@@ -25,6 +25,10 @@ class FrontEnd(ABC):
     def window_samples(self, frames: int) -> int:
         return frames * self.hop + self.overhang
 
+    def normalising(self, normalises: bool) -> FrontEnd:
+        """The same, but with its samples normalised or not."""
+        raise ValueError("normalize does not apply: this model never normalises its samples")
+
     @abstractmethod
     def __call__(self, samples: Floats, padding: Padding) -> Floats:
         """The (rows, channels) to feed."""

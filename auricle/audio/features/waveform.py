@@ -10,6 +10,7 @@ from .front_end import FrontEnd
 
 _DEFAULT_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 30, 120
 _HUSH_TENTHS, _HUSH_DECIBELS = 3, -50
+USUAL_INPUT_EPS = 1e-7
 
 
 def has_hush(samples: Floats, rate: int) -> bool:
@@ -25,16 +26,26 @@ def has_hush(samples: Floats, rate: int) -> bool:
 class Waveform(FrontEnd):
     pads = False
 
-    def __init__(self, sample_rate: int, hop: int, overhang: int, normalises: bool) -> None:
+    def __init__(
+        self,
+        sample_rate: int,
+        hop: int,
+        overhang: int,
+        normalises: bool,
+        eps: float = USUAL_INPUT_EPS,
+    ) -> None:
         self.sample_rate, self.hop, self.overhang = sample_rate, hop, overhang
         self.rows_per_frame = hop
         self.context = _DEFAULT_WINDOW_SECONDS * sample_rate // hop
         self.max_context = _LONGEST_WINDOW_SECONDS * sample_rate // hop
-        self._normalises = normalises
+        self._normalises, self._eps = normalises, eps
+
+    def normalising(self, normalises: bool) -> Waveform:
+        return Waveform(self.sample_rate, self.hop, self.overhang, normalises, self._eps)
 
     def __call__(self, samples: Floats, padding: Padding) -> Floats:
         if self._normalises:
-            samples = (samples - samples.mean()) / np.sqrt(samples.var() + np.float32(1e-7))
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + np.float32(self._eps))
         return samples[:, None]
 
     def frames_with_audio(self, samples: int) -> int:

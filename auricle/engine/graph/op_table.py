@@ -48,8 +48,10 @@ class Op:
 OPS = {
     "gelu": Op(is_activation=True),
     "gelu_tanh": Op(is_activation=True),
+    "relu": Op(is_activation=True),
     "sigmoid": Op(is_activation=True),
     "silu": Op(is_activation=True),
+    "tanh": Op(is_activation=True),
     "affine": Op(),
     "add": Op(bounds.combines),
     "multiply": Op(bounds.combines),

@@ -26,6 +26,14 @@ def gelu(x: Tensor, approximate: Approximation = "none") -> Tensor:
     return elementwise("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
+def relu(x: Tensor) -> Tensor:
+    return elementwise("relu", x)
+
+
+def tanh(x: Tensor) -> Tensor:
+    return elementwise("tanh", x)
+
+
 def sigmoid(x: Tensor) -> Tensor:
     return elementwise("sigmoid", x)
 

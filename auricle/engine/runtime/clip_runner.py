@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import Future
+from copy import copy
 from functools import partial
 from itertools import cycle
 from typing import NamedTuple, Protocol
@@ -49,12 +50,21 @@ class ClipRunner:
         self._session = session = Session(module, weights, execution)
         self.device, self.threads = session.backend.name, session.backend.threads
         self.peak_gops = session.lowerer.peak_gops
-        self._window_rows = window_rows
         # Tuned kernels skip unused rows, so clips lie end to end in a roomy plan. Stock ops compute
         # every row and want attention as a batch, so there each clip has a snug slot.
         self._end_to_end = session.lowerer.is_tuned
+        self._size_plans_for(window_rows)
+
+    def for_windows_of(self, rows: int) -> ClipRunner:
+        """One with the same device and weights, for clips whose rows are of another kind."""
+        other = copy(self)
+        other._size_plans_for(rows)
+        return other
+
+    def _size_plans_for(self, window_rows: int) -> None:
+        windows = 1 if self._session.backend.is_cpu else _DEVICE_BATCH_WINDOWS
+        self._window_rows, self._batch_rows = window_rows, window_rows * windows
         self._capacity = window_rows // 8
-        self._batch_rows = window_rows * (1 if session.backend.is_cpu else _DEVICE_BATCH_WINDOWS)
 
     def fits(self, lengths: Sequence[int]) -> bool:
         """Whether clips of these lengths make one batch. A single clip always does."""

@@ -23,3 +23,11 @@ def sigmoid(g: Context, x: Value) -> Value:
 
 def silu(g: Context, x: Value) -> Value:
     return g.silu(x)
+
+
+def relu(g: Context, x: Value) -> Value:
+    return g.relu(x)
+
+
+def tanh(g: Context, x: Value) -> Value:
+    return g.tanh(x)

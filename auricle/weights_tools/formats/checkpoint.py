@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from ...errors import ModelError
 from .stored import MappedFile, StoredTensor
 
 _FIRST_PRODUCT = re.compile(r"encoder\.(blocks\.0\.mlp\.0|layers\.0\.fc1)\.weight$")
+_WRAPPERS = re.compile(
+    r"(?<![^.])(?:_orig_mod|module|_forward_module|_original_module|_\w+_wrapped_module)\."
+)
+_Value = TypeVar("_Value")
+
+
+def unwrapped(where: str, named: Mapping[str, _Value]) -> dict[str, _Value]:
+    """Without the parts that torch.compile, DDP, FSDP and checkpointing put into names."""
+    plain = {_WRAPPERS.sub("", name): value for name, value in named.items()}
+    if len(plain) < len(named):
+        raise ModelError(f"{where}: holds several copies of a model, in and out of a wrapper")
+    return plain
 
 
 @dataclass
@@ -25,11 +37,19 @@ class Checkpoint:
     preprocessor: dict[str, Any] = field(default_factory=dict)
     # A file that may hold the preprocessor's config, but could not be fetched.
     unfetched_preprocessor: str | None = None
+    # Each symbol's number, fetched only for a CTC head.
+    vocabulary: Callable[[], Mapping[str, Any]] = dict
+    # What its framework adds to the variance as it normalises samples, if it has its own.
+    input_eps: float | None = None
+    # What a training loop saved beside the weights, as plain data.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # Names that have no tensor here: for each, the object in its place, or "" in an unopened shard.
+    placeholders: dict[str, str] = field(default_factory=dict)
 
     def error(self, problem: str) -> ModelError:
         return ModelError(f"{self.where}: {problem}")
 
-    def require(self, values: dict[str, Any], key: str, *allowed: Any) -> None:
+    def require(self, values: Mapping[str, Any], key: str, *allowed: Any) -> None:
         """Refuses, by name, a variant that the model does not implement. Absent means default."""
         if key in values and values[key] not in allowed:
             raise self.error(

@@ -1,60 +1,104 @@
 """Reads a pickle as plain data. Nothing in it is imported or called.
 
 Even with `find_class` restricted, Python's unpickler sets attributes, hashes whatever it is given
-and sizes tables by the file's word. This one knows only the opcodes that `torch.save` writes.
+and sizes tables by the file's word. Here whatever a pickle would make becomes a note of that.
 """
 
 from __future__ import annotations
 
 import pickletools
-from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 _MAX_OPCODES = 5_000_000
 _LITERALS = {
-    *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT"),
-    *("BINUNICODE", "SHORT_BINUNICODE", "BINSTRING", "SHORT_BINSTRING"),
+    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
+    *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
+    *("STRING", "BINSTRING", "SHORT_BINSTRING"),
+    *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
 }
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_ORDERED_DICT = "collections.OrderedDict"
+# Far above any config, in values and in depth. A pickle can share one list without end.
+_MOST_PLAIN_VALUES, _DEEPEST = 300_000, 24
 
 
-class Refused(ValueError):
-    """The pickle is whole, but asks for something outside the allow-list."""
+@dataclass(eq=False, repr=False)
+class Inert:
+    """Stands for a class or function or, with `arguments`, for what calling it would give."""
 
-
-class Name(NamedTuple):
     name: str
-
-
-class Call(NamedTuple):
-    function: str
-    arguments: Any
+    arguments: Any = None
+    state: Any = None
+    # What would have been put into it, if it is a dict or a list of some kind.
+    entries: dict[str, Any] = field(default_factory=dict)
+    elements: list[Any] = field(default_factory=list)
 
 
 class Persistent(NamedTuple):
     identity: Any
 
 
-def read_pickle(stream: Any, allowed: Collection[str]) -> Any:
-    """The next pickle in a stream. Raises ValueError if it is damaged or names anything else."""
-    machine = _Machine({*allowed, _ORDERED_DICT})
+class Pickle(NamedTuple):
+    content: Any
+    persistent: list[Persistent]
+
+
+def read_pickle(stream: Any) -> Pickle:
+    """The next pickle in a stream. Raises ValueError if it is damaged."""
+    machine = _Machine()
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
             if count > _MAX_OPCODES:
                 raise ValueError(f"its pickle has more than {_MAX_OPCODES:,} steps")
             machine.step(opcode.name, argument)
-        return machine.stack.pop()
+        return Pickle(machine.stack.pop(), machine.persistent)
     except (IndexError, KeyError, OverflowError, Warning):
         raise ValueError("its pickle is malformed") from None
 
 
+def entries_of(value: Any) -> dict[str, Any]:
+    """Those of a dict of any class, or the attributes of any other object."""
+    if not isinstance(value, Inert):
+        return value if isinstance(value, dict) else {}
+    return value.entries or (value.state if isinstance(value.state, dict) else {})
+
+
+def as_plain(value: Any) -> Any:
+    """Settings as JSON could hold them, and so small that they can be compared and printed."""
+    budget = _MOST_PLAIN_VALUES
+
+    def plain(value: Any, depth: int) -> Any:
+        nonlocal budget
+        if (budget := budget - 1) < 0 or depth > _DEEPEST:
+            return None
+        if isinstance(value, str):
+            budget -= len(value) // 100
+            return value[:2000]
+        if isinstance(value, list | tuple):
+            return [plain(item, depth + 1) for item in value[: max(budget, 0)] if budget > 0]
+        entries = entries_of(value)
+        if isinstance(value, Inert) and value.name.startswith("omegaconf."):
+            return plain(entries.get("_content", entries.get("_val")), depth + 1)
+        if entries or isinstance(value, dict):
+            kept = takewhile(lambda _: budget > 0, entries.items())
+            return {key[:200]: plain(item, depth + 1) for key, item in kept}
+        if isinstance(value, Inert):
+            # A member of an enumeration is made from its value.
+            is_one = isinstance(value.arguments, tuple) and len(value.arguments) == 1
+            return plain(value.arguments[0], depth + 1) if is_one else f"<{value.name}>"
+        is_small = isinstance(value, int) and abs(value) < 2**63
+        return value if is_small or isinstance(value, float) else None
+
+    return plain(value, 0)
+
+
 class _Machine:
-    def __init__(self, allowed: Collection[str]) -> None:
-        self.allowed = allowed
+    def __init__(self) -> None:
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
+        self.persistent: list[Persistent] = []
 
     def step(self, opcode: str, argument: Any) -> None:
         stack = self.stack
@@ -65,40 +109,46 @@ class _Machine:
                 stack.append(argument)
             case _ if opcode in _CONSTANTS:
                 stack.append(_CONSTANTS[opcode])
-            case "EMPTY_DICT" | "EMPTY_LIST":
-                stack.append({} if opcode == "EMPTY_DICT" else [])
+            case "EMPTY_DICT" | "DICT":
+                items = self.take(None if opcode == "DICT" else 0)
+                stack.append(_with_items({}, items))
+            case "EMPTY_LIST" | "EMPTY_SET" | "LIST" | "FROZENSET":
+                stack.append(self.take(0 if opcode.startswith("EMPTY") else None))
             case "MARK":
                 self.marks.append(len(stack))
-            case "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
-                self.memo[len(self.memo) if argument is None else argument] = stack[-1]
-            case "BINGET" | "LONG_BINGET":
+            case "POP" | "POP_MARK":
+                self.take(1 if opcode == "POP" else None)
+            case "DUP":
+                stack.append(stack[-1])
+            case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
+                # A wider key could be chosen to collide with others.
+                self.memo[len(self.memo) if argument is None else argument % 2**32] = stack[-1]
+            case "GET" | "BINGET" | "LONG_BINGET":
                 stack.append(self.memo[argument])
             case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(tuple(self.take(None if opcode == "TUPLE" else int(opcode[-1]))))
-            case "APPEND" | "APPENDS":
-                items = self.take(1 if opcode == "APPEND" else None)
-                _expect(stack[-1], list).extend(items)
+            case "APPEND" | "APPENDS" | "ADDITEMS":
+                items, target = self.take(1 if opcode == "APPEND" else None), stack[-1]
+                _expect(getattr(target, "elements", target), list).extend(items)
             case "SETITEM" | "SETITEMS":
-                items = self.take(2 if opcode == "SETITEM" else None)
-                for key, value in zip(items[::2], items[1::2], strict=True):
-                    _expect(stack[-1], dict)[str(_expect(key, str, int))] = value
+                items, target = self.take(2 if opcode == "SETITEM" else None), stack[-1]
+                _with_items(_expect(getattr(target, "entries", target), dict), items)
             case "GLOBAL" | "STACK_GLOBAL":
                 parts = argument.split(" ") if argument else self.take(2)
-                if (name := ".".join(_expect(part, str) for part in parts)) not in self.allowed:
-                    raise Refused(f"its pickle would run {name[:100]}")
-                stack.append(Name(name))
-            case "REDUCE":
-                function, arguments = self.take(2)
-                call = Call(_expect(function, Name).name, _expect(arguments, tuple))
-                stack.append({} if call.function == _ORDERED_DICT else call)
+                stack.append(Inert(".".join(_expect(part, str)[:100] for part in parts)))
+            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
+                function, arguments, *_ = self.take(3 if opcode == "NEWOBJ_EX" else 2)
+                stack.append(Inert(_expect(function, Inert).name, _expect(arguments, tuple)))
             case "BUILD":
-                # The attributes of a state dict: module versions, which are of no use here.
-                _expect(stack[-2], dict)
-                stack.pop()
+                state = stack.pop()
+                _expect(stack[-1], Inert).state = state
             case "BINPERSID":
-                stack.append(Persistent(stack.pop()))
+                self.persistent.append(Persistent(stack.pop()))
+                stack.append(self.persistent[-1])
             case _:
-                raise Refused(f"its pickle uses the opcode {opcode}")
+                raise ValueError(
+                    f"its pickle uses the opcode {opcode}, which torch.save never does"
+                )
 
     def take(self, count: int | None) -> list[Any]:
         """The top `count` items, or all those since the last mark."""
@@ -109,7 +159,15 @@ class _Machine:
         return items
 
 
-def _expect(value: Any, *kinds: type) -> Any:
-    if type(value) not in kinds:
+def _with_items(entries: dict[str, Any], items: list[Any]) -> dict[str, Any]:
+    """No weight or setting has any other kind of key, and hashing one could take for ever."""
+    for key, value in zip(items[::2], items[1::2], strict=True):
+        if type(key) is str or (type(key) is int and abs(key) < 2**63):
+            entries[str(key)] = value
+    return entries
+
+
+def _expect(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
         raise ValueError(f"its pickle has a {type(value).__name__} out of place")
     return value

@@ -17,7 +17,8 @@ from numpy.lib.stride_tricks import as_strided
 from ...aliases import Floats
 from ...engine.internal import WEIGHT_TYPES
 from .checkpoint import Checkpoint, openai_config, unreadable_tensor
-from .inert_pickle import Call, Name, Persistent, Refused, read_pickle
+from .inert_pickle import as_plain, entries_of, read_pickle
+from .state_dicts import View, state_of, storage_of, view_of
 from .stored import Cursor, MappedFile, StoredTensor
 
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -25,30 +26,18 @@ _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _MAX_PICKLE_BYTES = 32 << 20
 _CHECKSUM_STEP = 16 << 20
 
-_TENSOR, _PARAMETER = "torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_parameter"
 _WEIGHT_STORAGES = {"Float": "f32", "Half": "f16", "BFloat16": "bf16"}
 _ELEMENT_BYTES = {"Float": 4, "Half": 2, "BFloat16": 2, "Double": 8, "Long": 8, "Int": 4}
-_ELEMENT_BYTES |= {"Short": 2, "Char": 1, "Byte": 1, "Bool": 1}
-_STORAGES = {f"torch.{kind}Storage": kind for kind in _ELEMENT_BYTES}
-_ALLOWED = {_TENSOR, _PARAMETER, *_STORAGES}
-# Where OpenAI's files, and common training scripts, keep the weights.
-_STATE_KEYS = ("model_state_dict", "state_dict", "model")
+_ELEMENT_BYTES |= {"Short": 2, "Char": 1, "Byte": 1, "Bool": 1, "Untyped": 1}
+_ELEMENT_BYTES |= {"ComplexFloat": 8, "ComplexDouble": 16}
+# Where OpenAI, fairseq, unilm and s3prl describe the model.
+_SETTINGS_KEYS = ("dims", "cfg", "args", "model_cfg", "task_cfg", "task_state")
 
 
 class _Storage(NamedTuple):
     offset: int
     size: int
     verify: Callable[[], None] = lambda: None
-
-
-class _View(NamedTuple):
-    """A tensor as the pickle describes it. Offsets and strides count elements."""
-
-    kind: str
-    storage: str
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
 
 
 def is_torch(file: MappedFile) -> bool:
@@ -59,15 +48,19 @@ def is_torch(file: MappedFile) -> bool:
 def read_torch(file: MappedFile) -> Checkpoint:
     try:
         content, storages = (_open_zip if file.starts_with(_ZIP_MAGIC) else _open_legacy)(file)
-        views = _views(content)
-    except Refused as error:
-        raise file.error(f"is refused: {error}, which is no part of a plain state dict") from None
     except ValueError as error:
         raise file.error(f"is cut off or damaged: {error}") from None
+    try:
+        state = state_of(content)
+        views = {name: view_of(name, value) for name, value in state.items()}
+    except ValueError as error:
+        raise file.error(f"is refused: {error}") from None
 
-    tensors = {name: _tensor(file, name, view, storages) for name, view in views.items()}
+    tensors = {name: _tensor(file, name, view, storages) for name, view in views.items() if view}
     checkpoint = Checkpoint(str(file.path), "pytorch", tensors, [file])
-    if isinstance(dims := content.get("dims"), dict):
+    checkpoint.placeholders = {name: state[name].name for name, view in views.items() if not view}
+    checkpoint.settings = {key: as_plain(entries_of(content).get(key)) for key in _SETTINGS_KEYS}
+    if isinstance(dims := checkpoint.settings["dims"], dict):
         checkpoint.format = "openai"
         checkpoint.config = openai_config(dims, tensors)
     return checkpoint
@@ -92,7 +85,7 @@ def _open_zip(file: MappedFile) -> tuple[Any, dict[str, _Storage]]:
     if "byteorder" in records and whole("byteorder") != b"little":
         raise file.error("is big-endian, which Auricle does not read")
     storages = {name.removeprefix("data/"): record for name, record in records.items()}
-    return read_pickle(io.BytesIO(whole("data.pkl")), _ALLOWED), storages
+    return read_pickle(io.BytesIO(whole("data.pkl"))).content, storages
 
 
 def _zip_record(file: MappedFile, entry: zipfile.ZipInfo) -> _Storage:
@@ -125,8 +118,9 @@ def _continued_crc(checksum: int, data: Any) -> int:
 def _open_legacy(file: MappedFile) -> tuple[Any, dict[str, _Storage]]:
     """Five pickles, the last of which lists the storages that follow, each after its length."""
     stream = io.BytesIO(file.bytes_at(0, min(file.size, _MAX_PICKLE_BYTES), "the header"))
-    _, _, _, content, keys = (read_pickle(stream, _ALLOWED) for _ in range(5))
-    kinds = {view.storage: view.kind for view in _views(content).values()}
+    *_, (content, persistent), (keys, _) = (read_pickle(stream) for _ in range(5))
+    found = filter(None, (storage_of(identity) for (identity,) in persistent))
+    kinds = {key: kind for kind, key in found if kind in _ELEMENT_BYTES}
     if not isinstance(keys, list) or not all(type(key) is str and key in kinds for key in keys):
         raise ValueError("its list of storages does not match its tensors")
     cursor, storages = Cursor(file, stream.tell()), {}
@@ -138,28 +132,8 @@ def _open_legacy(file: MappedFile) -> tuple[Any, dict[str, _Storage]]:
     return content, storages
 
 
-def _views(content: Any) -> dict[str, _View]:
-    if not isinstance(content, dict):
-        raise ValueError("it holds no dictionary of tensors")
-    state = next((content[k] for k in _STATE_KEYS if isinstance(content.get(k), dict)), content)
-    return {name: _view(name, call) for name, call in state.items() if isinstance(call, Call)}
-
-
-def _view(name: str, call: Any) -> _View:
-    if call.function == _PARAMETER and call.arguments:
-        call = call.arguments[0]
-    match call:
-        case Call(
-            str(function),
-            (Persistent(("storage", Name(kind), str(key), *_)), offset, [*shape], [*strides], *_),
-        ) if function == _TENSOR and kind in _STORAGES and len(shape) == len(strides) <= 8:
-            if all(type(size) is int and 0 <= size < 2**62 for size in (offset, *shape, *strides)):
-                return _View(_STORAGES[kind], key, offset, tuple(shape), tuple(strides))
-    raise ValueError(f"the description of {name} is malformed")
-
-
 def _tensor(
-    file: MappedFile, name: str, view: _View, storages: Mapping[str, _Storage]
+    file: MappedFile, name: str, view: View, storages: Mapping[str, _Storage]
 ) -> StoredTensor:
     shape, count = view.shape, math.prod(view.shape)
     if view.kind not in _WEIGHT_STORAGES or not shape or not count:

@@ -12,6 +12,7 @@ from ...errors import ModelError
 from ...models import SpeechModel
 from ..formats.checkpoint import Checkpoint
 from ..formats.stored import StoredTensor
+from .heads import may_be_in_a_head
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Part:
 
 
 class NameMap(ABC):
-    # A tensor goes to the first of these that owns it.
+    # A tensor goes to the first of these that owns it. The last is the encoder.
     parts: ClassVar[tuple[Part, ...]]
     # Raise it when the map learns to keep more, and cached models are converted again.
     revision: ClassVar[int] = 1
@@ -56,12 +57,40 @@ class NameMap(ABC):
 
     def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:
         """The model's tensors. One that no rule knows is kept, so that loading fails on it."""
-        tensors = {}
-        for theirs, ours in self.renamed(checkpoint.where, checkpoint.tensors).items():
+        tensors, needed = {}, model.parameters()
+        for theirs, ours in self.renamed(checkpoint.where, _every_name(checkpoint)).items():
             if ours in tensors:
                 raise checkpoint.error(f"holds two tensors for {ours}")
-            tensors[ours] = checkpoint.tensors[theirs]
+            if not (tensor := checkpoint.tensors.get(theirs)):
+                if ours in needed or ours.removesuffix("_g").removesuffix("_v") in needed:
+                    made_by = checkpoint.placeholders[theirs]
+                    raise checkpoint.error(f"{theirs} is no plain tensor, but made by {made_by}")
+            elif tensor.shape == (0,):
+                raise checkpoint.error(
+                    f"{theirs} is empty, as in a part of a ZeRO-3 checkpoint; "
+                    "join the parts with DeepSpeed's zero_to_fp32.py"
+                )
+            else:
+                tensors[ours] = tensor
         return tensors
+
+    def beside_the_encoder(self, where: str, names: Collection[str]) -> dict[str, str]:
+        """For each tensor of the model that holds the encoder, and not of that, its name there."""
+        encoder = _prefix(self.parts[-1], where, names) or ""
+        holder, own = re.sub(r"[^.]*\.$", "", encoder), self.renamed(where, names)
+        return {
+            name: name.removeprefix(encoder if name.startswith(encoder) else holder)
+            for name in names
+            if name.startswith(holder) and name not in own
+        }
+
+    def head_candidates(self, checkpoint: Checkpoint) -> dict[str, StoredTensor | None]:
+        beside = self.beside_the_encoder(checkpoint.where, _every_name(checkpoint))
+        return {short: checkpoint.tensors.get(name) for name, short in beside.items()}
+
+    def needed(self, where: str, names: Collection[str]) -> list[str]:
+        beside = self.beside_the_encoder(where, names)
+        return [*self.renamed(where, names), *(n for n in beside if may_be_in_a_head(beside[n]))]
 
     def renamed(self, where: str, names: Collection[str]) -> dict[str, str]:
         """Our name for each of a checkpoint's tensors that the model needs."""
@@ -74,6 +103,10 @@ class NameMap(ABC):
             return ""
 
         return {name: ours for name in names if (ours := rename(name))}
+
+
+def _every_name(checkpoint: Checkpoint) -> list[str]:
+    return [*checkpoint.tensors, *checkpoint.placeholders]
 
 
 def _prefix(part: Part, where: str, names: Collection[str]) -> str | None:

@@ -35,7 +35,7 @@ _OWN_CONFIG_KEYS: dict[str, dict[str, tuple[str, Any]]] = {
     "wavlm": {"buckets": ("num_buckets", 320), "max_distance": ("max_bucket_distance", 800)},
 }
 _ENCODER_RULES = {
-    # What only training uses, and ContentVec's head.
+    # What only training uses, and ContentVec's head, which is found by itself.
     r"^(masked_spec_embed|label_embeddings_concat|final_proj\..*)$": "",
     r"^feature_extractor\.conv_layers\.(\d+)\.(?:layer_)?": r"extractor.\1.",
     r"^feature_projection\.layer_norm\.": "projection_norm.",
@@ -61,6 +61,7 @@ _ENCODER_RULES = {
 
 class Wav2Vec2Names(NameMap):
     parts = (Part("feature_projection.projection.weight", _ENCODER_RULES),)
+    revision = 2
 
     def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
         theirs = checkpoint.config
@@ -90,8 +91,16 @@ class Wav2Vec2Names(NameMap):
             "conv_layer_norm": layer_norm,
             "normalises_input": preprocessor.get("do_normalize", True),
             "projection_norm": True,
+            **({"input_eps": checkpoint.input_eps} if checkpoint.input_eps else {}),
             **self.config_values(checkpoint, keys),
         }
+
+    def head_candidates(self, checkpoint: Checkpoint) -> dict[str, StoredTensor | None]:
+        """Beside another head, `final_proj` is left over from pre-training."""
+        found = super().head_candidates(checkpoint)
+        if any(name.startswith("lm_head.") for name in found):
+            return {name: x for name, x in found.items() if not name.startswith("final_proj.")}
+        return found
 
     def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:
         tensors = super().tensors(checkpoint, model)

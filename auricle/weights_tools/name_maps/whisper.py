@@ -45,6 +45,7 @@ _ENCODER_RULES = {
 
 class WhisperNames(NameMap):
     parts = (Part("conv1.weight", _ENCODER_RULES),)
+    revision = 2
 
     def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
         theirs = checkpoint.config

@@ -7,27 +7,32 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ...errors import ModelError
-from ..formats.checkpoint import Checkpoint
+from ..formats.checkpoint import Checkpoint, unwrapped
 from ..formats.safetensors_reader import is_safetensors, read_safetensors
 from ..formats.stored import MappedFile
 from ..formats.torch_reader import is_torch, read_torch
 from ..formats.whisper_cpp_reader import is_whisper_cpp, read_whisper_cpp
+from . import other_engines
 from .folders import Folder
+from .source import WEIGHT_FILES
 
 _READERS = (
     (is_whisper_cpp, read_whisper_cpp),
     (is_torch, read_torch),
     (is_safetensors, read_safetensors),
 )
-# In transformers' order of preference.
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     file = MappedFile(path)
     for recognises, read in _READERS:
-        if recognises(file):
-            return read(file)
+        # An .npz file is a zip too.
+        if recognises(file) and path.suffix != ".npz":
+            found = read(file)
+            found.tensors = unwrapped(found.where, found.tensors)
+            found.placeholders = unwrapped(found.where, found.placeholders)
+            return found
+    other_engines.check_file(file)
     raise file.error("is not a GGUF, safetensors, PyTorch or whisper.cpp file")
 
 
@@ -35,14 +40,17 @@ def find_weights(
     folder: Folder, needed: Callable[[Collection[str]], Collection[str]]
 ) -> Checkpoint | None:
     """`needed` picks among a sharded checkpoint's tensor names. Only their shards are opened."""
-    for name in _WEIGHT_FILES:
+    for name in WEIGHT_FILES:
         if path := folder.find(name):
             return read_checkpoint(path)
         if (index := folder.json(f"{name}.index.json")) is not None:
             where, shards = f"{folder.name}/{name}.index.json", index.get("weight_map")
             if not isinstance(shards, dict):
                 raise ModelError(f"{where}: has no weight_map")
-            return _join_shards(folder, where, {name: shards[name] for name in needed(shards)})
+            shards = unwrapped(where, shards)
+            joined = _join_shards(folder, where, {name: shards[name] for name in needed(shards)})
+            joined.placeholders = dict.fromkeys(shards.keys() - joined.tensors.keys(), "")
+            return joined
     return None
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from ...errors import ModelError
 from ...files import cause_of
 from ..formats.stored import MappedFile
-from .source import MODEL_SUFFIXES
+from .source import MODEL_SUFFIXES, Source
 
 _MAX_JSON_BYTES = 32 << 20
 _NO_WEIGHTS = "holds no config.json with model.safetensors or pytorch_model.bin"
@@ -29,6 +29,14 @@ class Folder(ABC):
     @abstractmethod
     def only_model_file(self) -> Path:
         """For a folder with none of the usual names. Raises an error that says what it lacks."""
+
+    def has(self, file: str) -> bool:
+        """Without fetching it."""
+        return self.find(file) is not None
+
+    def names(self) -> list[str]:
+        """Those of its files, where they can be listed."""
+        return []
 
     def origin(self) -> dict[str, str]:
         return {}
@@ -60,12 +68,16 @@ class LocalFolder(Folder):
         # A dangling link counts, so that it is reported and not taken for an absent option.
         return self.path / file if os.path.lexists(self.path / file) else None
 
-    def only_model_file(self) -> Path:
+    def names(self) -> list[str]:
         try:
-            names = sorted(name for name in os.listdir(self.path) if not name.startswith("."))
+            return sorted(name for name in os.listdir(self.path) if not name.startswith("."))
         except OSError as error:
             raise ModelError(f"{self.name}: {cause_of(error)}") from None
+
+    def only_model_file(self) -> Path:
+        names = self.names()
         files = [n for n in names if n.endswith(MODEL_SUFFIXES) and n != "training_args.bin"]
+        files = files or [name for name in names if name.endswith(".ckpt")]
         if len(files) == 1 and not files[0].endswith(".gguf"):
             return self.path / files[0]
         if choices := files or [name for name in names if name.startswith("checkpoint-")]:
@@ -78,9 +90,25 @@ class LocalFolder(Folder):
 class HubFolder(Folder):
     """Fetches a file when it is asked for. The hub's client sees to tokens and offline mode."""
 
-    def __init__(self, repository: str, revision: str | None) -> None:
-        self.name, self._revision = repository, revision
+    def __init__(self, source: Source) -> None:
+        self.name, self._repository, self._revision = (
+            source.name,
+            source.repository,
+            source.revision,
+        )
+        self._subfolder, self._named_file = source.place_in_repository
         self._commit: str | None = None
+
+    def named_file(self) -> Path | None:
+        path = self.find(self._named_file) if self._named_file else None
+        if path or not self._named_file:
+            return path
+        if not self._is_reachable:
+            raise self._failure(None)
+        raise ModelError(f"{self.name}: {self._unknown}")
+
+    def has(self, file: str) -> bool:
+        return bool(self._commit) and self._is_reachable and self._answer_for(file) == 200
 
     def origin(self) -> dict[str, str]:
         return {"repository": self.name, "commit": self._commit or ""}
@@ -90,9 +118,10 @@ class HubFolder(Folder):
 
         # After the first file, the same commit, even if the branch moves meanwhile.
         revision, offline = self._commit or self._revision, not self._is_reachable
+        file = self._subfolder + file
         try:
             path = Path(
-                hf_hub_download(self.name, file, revision=revision, local_files_only=offline)
+                hf_hub_download(self._repository, file, revision=revision, local_files_only=offline)
             )
         # The client's errors, its HTTP library's and the disk's share no base.
         except Exception as error:
@@ -104,20 +133,25 @@ class HubFolder(Folder):
             if is_absent or (offline and isinstance(error, errors.LocalEntryNotFoundError)):
                 return None
             raise self._failure(error) from None
-        self._commit = path.parent.name
+        self._commit = path.parents[file.count("/")].name
         return path
 
     def may_have(self, file: str) -> bool:
         from huggingface_hub import try_to_load_from_cache
 
         # The hub's cache remembers the files that a commit was found to lack.
-        known = try_to_load_from_cache(self.name, file, revision=self._commit or self._revision)
+        known = try_to_load_from_cache(
+            self._repository, self._subfolder + file, revision=self._commit or self._revision
+        )
         return not self._is_reachable and known is None
 
     def only_model_file(self) -> Path:
         if not self._is_reachable:
             raise self._failure(None)
-        raise ModelError(f"{self.name}: {_NO_WEIGHTS if self._commit else self._unknown}")
+        problem = _NO_WEIGHTS if self._commit else self._unknown
+        raise ModelError(
+            f"{self.name}: {problem}; a subfolder or a file is named as OWNER/NAME/PATH"
+        )
 
     @property
     def _unknown(self) -> str:
@@ -130,13 +164,18 @@ class HubFolder(Folder):
     @cached_property
     def _is_reachable(self) -> bool:
         """Asked once: without a network, each download would retry for half a minute."""
+        return self._answer_for(self._named_file or "config.json") is not None
+
+    def _answer_for(self, file: str) -> int | None:
         from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
         try:
-            get_hf_file_metadata(hf_hub_url(self.name, "config.json", revision=self._revision))
+            revision = self._commit or self._revision
+            url = hf_hub_url(self._repository, self._subfolder + file, revision=revision)
+            get_hf_file_metadata(url)
         except Exception as error:
-            return _status(error) is not None
-        return True
+            return _status(error)
+        return 200
 
     def _failure(self, error: Exception | None) -> ModelError:
         from huggingface_hub import constants, errors

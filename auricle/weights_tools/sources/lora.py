@@ -30,6 +30,7 @@ _UNDERSTOOD = """
 """.split()
 # The other initialisations, PiSSA's for one, also change the base's weights.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+_OF_THE_BODY = re.compile(r"(^|\.)(encoder|decoder|feature_projection|conv_layers|proj_out)(\.|$)")
 _PART = re.compile(r"(.*?)(?:\.base_layer)?\.((?:lora_\w+\.)?(?:weight|bias)|lora_\w+)")
 
 
@@ -44,17 +45,41 @@ def read_adapter(folder: Folder, config: dict[str, Any]) -> Checkpoint:
     return replace(read_checkpoint(path), config=config)
 
 
+def _modules(adapter: Checkpoint) -> dict[str, dict[str, StoredTensor]]:
+    modules: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
+    for name, tensor in adapter.tensors.items():
+        match = _PART.fullmatch(name := name.removeprefix("base_model.model."))
+        module, part = match.groups() if match else (name, "")
+        modules[module][part] = tensor
+    return modules
+
+
+def merge_head(
+    adapter: Checkpoint, base: Mapping[str, StoredTensor | None]
+) -> tuple[Mapping[str, StoredTensor | None], bool]:
+    """What lies beside the encoder with the adapter applied, and whether it replaces a layer."""
+    merged = {name: tensor for name, tensor in base.items() if tensor}
+    brought: dict[str, StoredTensor] = {}
+    for module, parts in _modules(adapter).items():
+        if _OF_THE_BODY.search(module):
+            continue
+        whole = {part: parts.pop(part) for part in ("", "weight", "bias") if part in parts}
+        brought |= {f"{module}.{part}".rstrip("."): tensor for part, tensor in whole.items()}
+        if parts and f"{module}.weight" not in merged:
+            # Factors for a layer that the base lacks leave no head to be had.
+            return {f"{module} (LoRA factors)": None}, True
+        if parts:
+            _add_low_rank(adapter, module, parts, merged, f"{module}.weight", f"{module}.bias")
+    is_another_head = bool(brought.keys() - base.keys())
+    is_replaced = any(name.endswith("weight") for name in brought)
+    return brought if is_another_head else {**base, **merged, **brought}, is_replaced
+
+
 def merge(
     adapter: Checkpoint, names: NameMap, base: Mapping[str, StoredTensor]
 ) -> dict[str, StoredTensor]:
-    modules: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
-    for name, tensor in adapter.tensors.items():
-        match = _PART.fullmatch(name.removeprefix("base_model.model."))
-        module, part = match.groups() if match else (name, "")
-        modules[module][part] = tensor
-
     merged = dict(base)
-    for module, parts in modules.items():
+    for module, parts in _modules(adapter).items():
         if "decoder" in module.split(".") or not (weight := _target(module, names, base)):
             if "encoder" in module.split("."):
                 raise adapter.error(f"adapts {module}, which the base model does not have")

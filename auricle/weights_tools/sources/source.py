@@ -11,7 +11,11 @@ from ...errors import ModelError
 from ...files import absolute
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_WITHIN_A_REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w .+=@()-]*)+)/?", re.ASCII)
+# In transformers' order of preference.
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 MODEL_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pt", ".pth")
+_OTHER_FILE_SUFFIXES = (".ckpt", ".onnx", ".npz")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,18 @@ class Source:
     name: str
     path: Path | None = None  # absolute; None for the hub
     revision: str | None = None
+
+    @property
+    def repository(self) -> str:
+        return inside[1] if (inside := _WITHIN_A_REPOSITORY.fullmatch(self.name)) else self.name
+
+    @property
+    def place_in_repository(self) -> tuple[str, str]:
+        """A subfolder, ending in /, and the file in it that is named. Either may be empty."""
+        inside = _WITHIN_A_REPOSITORY.fullmatch(self.name)
+        folder, _, last = (inside[2] if inside else "").rpartition("/")
+        is_file = last.lower().endswith((*MODEL_SUFFIXES, *_OTHER_FILE_SUFFIXES))
+        return f"{folder}/{'' if is_file else last}/".replace("//", "/").lstrip("/"), last * is_file
 
     @staticmethod
     def is_hub_id(name: str) -> bool:
@@ -37,6 +53,8 @@ class Source:
             if revision is not None:
                 raise ValueError(f"revision applies to hub models, and {name} is a local path")
             return Source(name, Path(absolute(local)))
-        if isinstance(model, str) and Source.is_hub_id(name):
+        # A path that starts in a folder here was meant for a local one.
+        is_inside = _WITHIN_A_REPOSITORY.fullmatch(name) and not os.path.isdir(name.split("/")[0])
+        if isinstance(model, str) and (Source.is_hub_id(name) or is_inside):
             return Source(name, None, revision)
         raise ModelError(f"{name or repr(name)}: there is no such file or folder")

@@ -4,6 +4,7 @@
 #include "values.cuh"
 
 INLINE float unchanged(float x) { return x; }
+INLINE float relu(float x) { return x < 0 ? 0 : x; }
 
 /* max(x, 0) - |x| Q(|x|), with Q the normal tail, whose log is smooth. Within 2e-7 of erf's. */
 INLINE float gelu(float x) {

@@ -35,6 +35,8 @@ INLINE void to_next_row(unfinished_rows *r) {
 
 ACTIVATION(unchanged) { (void)x; }
 
+ACTIVATION(relu) { FOR_GROUP x[g] = maximum(splat(0), x[g]); }
+
 /* max(x, 0) - |x| Q(|x|), with Q the normal tail, whose log is smooth. Within 2e-7 of erf's. */
 ACTIVATION(gelu) {
     static const float log2_tail[] = {2.79811699e-05f,

@@ -1,0 +1,124 @@
+"""From the model's results for one input to its features: pooling, spans, and a clip head."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, cast
+
+import numpy as np
+
+from ..aliases import Floats
+from ..engine import Module, Tensor
+from ..engine.internal import Clip, ClipRunner
+from ..errors import AudioError
+from ..modules.heads import Head
+from ..weights_tools.model_file import ModelFile
+from .batching import Result
+from .options import EncodeOptions
+from .pipeline import PlacedClip
+from .pooling import POOLS, pooled
+
+
+def clip_head_for(file: ModelFile, checked: EncodeOptions) -> Head | None:
+    head = file.model.head
+    return head if checked["head"] and head and head.pool else None
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A part of a head, as a forward of its own."""
+
+    module: Module
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        return [self.module(x)]
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """`clip_head` is there if one is asked for, and `runner` runs its later parts on frames."""
+
+    options: EncodeOptions
+    clip_head: Head | None
+    runner: ClipRunner
+
+    def pieces(self, results: Iterable[Result]) -> Iterator[Floats]:
+        if self.options["spans"] is not None:
+            return self._stacked_spans(results)
+        if self.clip_head:
+            return self._verdict(self.clip_head, results)
+        return pooled((self._frames(values) for _, values in results), self.options["pool"])
+
+    def span_vectors(self, results: Iterable[Result]) -> Iterator[tuple[int, Floats | AudioError]]:
+        """Each span's number and vector, in the order that they are finished."""
+        first, placed = _with_first(results)
+        assert first.spans
+        pieces = ((clip.first_frame, self._frames(values)) for clip, values in placed)
+        for number, vector in first.spans.pooled(pieces, self._pool):
+            yield number, vector if isinstance(vector, AudioError) else self._after_pooling(vector)
+
+    @property
+    def _pool(self) -> Any:
+        return self.clip_head.pool if self.clip_head else self.options["pool"]
+
+    def _stacked_spans(self, results: Iterable[Result]) -> Iterator[Floats]:
+        count, stacked = len(list(self.options["spans"] or ())), None
+        if not count:
+            (whole,) = pooled((self._frames(values) for _, values in results), self._pool)
+            yield np.take(self._after_pooling(whole)[..., None, :], [], axis=-2)
+            return
+        for number, vector in self.span_vectors(results):
+            if isinstance(vector, AudioError):
+                raise vector
+            if stacked is None:
+                stacked = np.empty((*vector.shape[:-1], count, vector.shape[-1]), np.float32)
+            stacked[..., number, :] = vector
+        assert stacked is not None
+        yield stacked
+
+    def _verdict(self, head: Head, results: Iterable[Result]) -> Iterator[Floats]:
+        """What the head makes of all the windows' frames, as if they were one clip's."""
+        (first, placed), pool = _with_first(results), POOLS[self._pool]()
+        frames, held = 0, list[Floats]()
+        for _, values in placed:
+            rows = np.concatenate([*held, self._frames(values)])
+            frames, held = frames + len(values), [rows[max(len(rows) - head.reach, 0) :]]
+            if len(rows) > head.reach:
+                pool.add(self._through(head.across_frames, rows))
+        has_spread, count = head.pool == "stats", frames - head.reach
+        if count <= has_spread:
+            raise AudioError(
+                f"{first.name}: {frames} frames are too few for the head, "
+                f"which takes {head.reach + 1 + has_spread}"
+            )
+        vector = pool.result()
+        if has_spread:
+            # PyTorch's standard deviation divides by one less than the count.
+            vector[len(vector) // 2 :] *= np.sqrt(count / (count - 1))
+        yield self._after_pooling(vector)
+
+    def _after_pooling(self, vector: Floats) -> Floats:
+        if not self.clip_head:
+            return vector
+        return np.array(self._through(self.clip_head.after_pooling, vector[None])[0])
+
+    def _through(self, part: Module | None, rows: Floats) -> Floats:
+        if part is None:
+            return rows
+        return np.asarray(self.runner.submit(_Part(part), [Clip(rows)]).result()[0][0])
+
+    def _frames(self, result: Floats) -> Floats:
+        if isinstance(self.options["layers"], int):
+            # In place: a view would have to be copied before the caller could own it.
+            result.resize(result.shape[1:], refcheck=False)
+        return result
+
+
+def _with_first(
+    results: Iterable[Result],
+) -> tuple[PlacedClip, Iterator[tuple[PlacedClip, Floats]]]:
+    placed = cast(Iterator[tuple[PlacedClip, Floats]], iter(results))
+    first = next(placed)
+    return first[0], chain([first], placed)

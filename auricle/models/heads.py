@@ -1,0 +1,33 @@
+"""The task head that a config describes."""
+
+from __future__ import annotations
+
+from ..modules import heads
+from .base import HEAD, Config
+
+_LONGEST_REACH = 1000
+
+
+def outputs_for(config: Config) -> dict[str, heads.Head]:
+    """Raises ValueError if the sizes do not fit the kind."""
+    dim, states = config.dim, config.layers + 1 if config.head_is_weighted else 0
+    match config.head_kind, config.head_widths:
+        case "", ():
+            return {}
+        case "projection", (width,):
+            head: heads.Head = heads.Projection(dim, width)
+        case "ctc" | "frame classifier", (classes,):
+            head = heads.FrameClassifier(dim, classes, states)
+        case "clip classifier", (width, classes):
+            head = heads.ClipClassifier(dim, width, classes, states)
+        case "tanh classifier", (width, classes):
+            head = heads.TanhClassifier(dim, width, classes)
+        case "x-vector", (_, _, _, *_) as widths:
+            head = heads.XVector(dim, widths, config.head_kernels, config.head_dilations, states)
+        case kind, widths:
+            raise ValueError(f"there is no head of the kind {kind!r:.40} with widths {widths}")
+    if config.labels and len(config.labels) != config.head_widths[-1]:
+        raise ValueError(f"{len(config.labels)} labels do not fit {config.head_widths[-1]} classes")
+    if head.reach > _LONGEST_REACH:
+        raise ValueError(f"the head reads {head.reach} frames ahead, over {_LONGEST_REACH}")
+    return {HEAD: head}

@@ -1,0 +1,174 @@
+"""Tells which task head lies beside an encoder, under the names of transformers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...engine.internal import check_weights
+from ...errors import ModelError
+from ...models.base import HEAD, MAX_SIZE, Config
+from ...models.heads import outputs_for
+from ..formats.checkpoint import Checkpoint
+from ..formats.stored import StoredTensor
+
+
+class _Kind(NamedTuple):
+    """`layers` maps their names to ours, in the order that they run.
+
+    Where other heads use the same names, the config's class must match `classes`.
+    """
+
+    name: str
+    layers: Mapping[str, str]
+    unused: tuple[str, ...] = ()
+    classes: str = ""
+
+
+_KINDS = (
+    _Kind("ctc", {"lm_head": "intake."}),
+    _Kind("clip classifier", {"projector": "intake.", "classifier": "classifier."}),
+    _Kind("frame classifier", {"classifier": "intake."}, classes="ForAudioFrameClassification"),
+    _Kind(
+        "x-vector",
+        {"projector": "intake.", "tdnn": "across_frames.", "feature_extractor": "after_pooling."},
+        unused=("classifier", "objective"),
+    ),
+    _Kind(
+        "tanh classifier",
+        {"classifier.dense": "intake.", "classifier.out_proj": "after_pooling."},
+        classes="ForSpeechClassification|^EmotionModel",
+    ),
+    _Kind("projection", {"final_proj": ""}),
+)
+_WEIGHTED = ("clip classifier", "frame classifier", "x-vector")
+_LAYER_WEIGHTS = "layer_weights"
+_NO_PART_OF_A_HEAD = re.compile(r"loss|criterion|masked_spec_embed|label_emb")
+_TIME_DELAYS = {"tdnn_kernel": (5, 3, 3, 1, 1), "tdnn_dilation": (1, 2, 3, 1, 1)}
+
+
+class FoundHead(NamedTuple):
+    """The config's fields and our tensors, or else words for what is there and is not used."""
+
+    fields: Mapping[str, Any] = {}
+    tensors: Mapping[str, StoredTensor] = {}
+    unused: str = ""
+
+
+def may_be_in_a_head(name: str) -> bool:
+    """So that a shard with nothing else in it is fetched."""
+    layers = [layer for kind in _KINDS for layer in kind.layers]
+    return name == _LAYER_WEIGHTS or name.startswith(tuple(f"{layer}." for layer in layers))
+
+
+def find_head(
+    checkpoint: Checkpoint, beside: Mapping[str, StoredTensor | None], encoder: Config
+) -> FoundHead:
+    """A head that cannot be used never keeps the encoder from loading."""
+    names = [name for name in beside if not _NO_PART_OF_A_HEAD.match(name)]
+    held = _storable(", ".join(sorted({_layer_of(name)[:60] for name in names})[:12]))
+    kind = next((kind for kind in _KINDS if _is_of_kind(kind, names, checkpoint.config)), None)
+    if not kind:
+        return FoundHead(unused=held)
+    try:
+        tensors = {name: tensor for name, tensor in beside.items() if tensor}
+        return _checked(kind, checkpoint, tensors, encoder)
+    except (ModelError, ValueError, KeyError, IndexError, TypeError) as error:
+        why = f"lacks {error}" if isinstance(error, KeyError) else str(error)
+        # A file's bytes do not depend on where its checkpoint lay.
+        why = why.removeprefix(f"{checkpoint.where}: ")
+        return FoundHead(unused=f"{held} (as a {kind.name} head: {_storable(why):.300})")
+
+
+def _layer_of(name: str) -> str:
+    """Its module, and one level more for a module that only holds layers."""
+    first, *rest = name.split(".")
+    return f"{first}.{rest[0]}" if first == "classifier" and len(rest) > 1 else first
+
+
+def _is_of_kind(kind: _Kind, names: Collection[str], config: Mapping[str, Any]) -> bool:
+    layers = set(map(_layer_of, names)) - {*kind.unused}
+    layers -= {_LAYER_WEIGHTS} if kind.name in _WEIGHTED else set()
+    declared = config.get("architectures")
+    classes = " ".join(x for x in declared if type(x) is str) if isinstance(declared, list) else ""
+    return layers == kind.layers.keys() and bool(re.search(kind.classes, classes))
+
+
+def _checked(
+    kind: _Kind, checkpoint: Checkpoint, theirs: Mapping[str, StoredTensor], encoder: Config
+) -> FoundHead:
+    config, ours, widths = checkpoint.config, dict[str, StoredTensor](), []
+    checkpoint.require(config, "pooling_mode", "mean")
+    checkpoint.require(config, "tie_last_hidden_states", None)
+    kernels, dilations = (tuple(config.get(*default)) for default in _TIME_DELAYS.items())
+    for layer, prefix in kind.layers.items():
+        if layer != "tdnn":
+            ours |= {prefix + part: theirs[f"{layer}.{part}"] for part in ("weight", "bias")}
+            widths.append(ours[f"{prefix}weight"].shape[0])
+            continue
+        if 2 * len(kernels) != sum(name.startswith("tdnn.") for name in theirs):
+            raise ValueError(f"its time-delay layers do not fit tdnn_kernel = {kernels}")
+        for n, taps in enumerate(kernels):
+            ours[f"{prefix}layers.{n}.weight"] = _as_kernel(theirs[f"tdnn.{n}.kernel.weight"], taps)
+            ours[f"{prefix}layers.{n}.bias"] = theirs[f"tdnn.{n}.kernel.bias"]
+            widths.append(ours[f"{prefix}layers.{n}.bias"].shape[0])
+
+    is_weighted = kind.name in _WEIGHTED and bool(config.get("use_weighted_layer_sum"))
+    if is_weighted:
+        ours[f"intake.{_LAYER_WEIGHTS}"] = theirs[_LAYER_WEIGHTS]
+    elif _LAYER_WEIGHTS in theirs:
+        raise ValueError("its config does not set use_weighted_layer_sum")
+    fields: dict[str, Any] = {
+        "head_kind": kind.name,
+        "head_widths": tuple(widths),
+        "head_is_weighted": is_weighted,
+        "head_is_regression": config.get("problem_type") == "regression",
+        "labels": _labels(kind, checkpoint, widths[-1]),
+    }
+    if "tdnn" in kind.layers:
+        fields |= {"head_kernels": kernels, "head_dilations": dilations}
+    head = outputs_for(replace(encoder, **fields))[HEAD]
+    check_weights(head, {name: tensor.shape for name, tensor in ours.items()}, "its tensors")
+    if not all(np.isfinite(tensor.read()).all() for tensor in ours.values()):
+        raise ValueError("it holds NaN or infinite values")
+    return FoundHead(fields, {f"outputs.{HEAD}.{name}": tensor for name, tensor in ours.items()})
+
+
+def _as_kernel(matrix: StoredTensor, taps: Any) -> StoredTensor:
+    """transformers keeps a time-delay layer as a matrix, tap after tap."""
+    outputs, depth = matrix.shape
+    if type(taps) is not int or taps < 1 or depth % taps:
+        raise ValueError(f"a matrix of shape {matrix.shape} does not have {taps!r:.20} taps")
+    return StoredTensor(
+        (outputs, depth // taps, taps),
+        lambda: np.ascontiguousarray(matrix.read().reshape(outputs, taps, -1).swapaxes(1, 2)),
+    )
+
+
+def _labels(kind: _Kind, checkpoint: Checkpoint, classes: int) -> tuple[str, ...]:
+    """None at all, if they are not those of these classes."""
+    texts: list[Any]
+    if kind.name == "ctc":
+        named = {
+            number: text for text, number in checkpoint.vocabulary().items() if type(number) is int
+        }
+        # A tokenizer often has a few more symbols than its model, and sometimes a few less.
+        if not 0 < len(named) >= classes - 8 or classes > MAX_SIZE:
+            return ()
+        texts = [named.get(number, f"<unused {number}>") for number in range(classes)]
+    else:
+        given = checkpoint.config.get("id2label") if "classifier" in kind.name else None
+        if not isinstance(given, dict) or len(given) != classes:
+            return ()
+        texts = [given.get(str(number)) for number in range(classes)]
+    if not all(isinstance(text, str | int | float) for text in texts):
+        return ()
+    return tuple(_storable(str(text)) for text in texts)
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,61 @@
+"""Knows other engines' conversions when it sees them, in order to say what to load instead."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...errors import ModelError
+from ..formats.stored import MappedFile
+from .folders import Folder
+from .source import Source
+
+_BY_CONFIG_KEY = {
+    "suppress_ids": "CTranslate2",
+    "alignment_heads": "CTranslate2",
+    "n_audio_state": "MLX",
+}
+_BY_FILE = {
+    "model.bin": "CTranslate2",
+    "weights.npz": "MLX",
+    **{
+        f"{folder}{name}.onnx": "ONNX"
+        for folder in ("", "onnx/")
+        for name in ("model", "encoder_model")
+    },
+    **dict.fromkeys(("openvino_model.xml", "openvino_encoder_model.xml"), "OpenVINO"),
+}
+_BY_SUFFIX = {".onnx": "ONNX", ".ort": "ONNX", ".npz": "MLX", ".tflite": "LiteRT"}
+# Its version, and the length and name of its model's specification.
+_CTRANSLATE2 = re.compile(rb".\0\0\0.\0\w+Spec\0", re.S)
+
+
+def check_config(where: str, config: Mapping[str, Any]) -> None:
+    is_usual = "d_model" in config or "hidden_size" in config
+    for key, engine in _BY_CONFIG_KEY.items():
+        if key in config and not is_usual:
+            raise _refusal(where, engine, config)
+
+
+def check_folder(folder: Folder) -> None:
+    """For one in which no weights were found."""
+    engines = [_BY_SUFFIX.get(f".{name.rpartition('.')[2]}") for name in folder.names()]
+    found = (engine for name, engine in _BY_FILE.items() if folder.has(name))
+    if engine := next(found, None) or ("ONNX" if "ONNX" in engines else None):
+        raise _refusal(folder.name, engine, folder.json("config.json") or {})
+
+
+def check_file(file: MappedFile) -> None:
+    is_ctranslate2 = _CTRANSLATE2.match(file.bytes_at(0, min(file.size, 64), "the header"))
+    if engine := "CTranslate2" if is_ctranslate2 else _BY_SUFFIX.get(file.path.suffix.lower()):
+        raise _refusal(str(file.path), engine, {})
+
+
+def _refusal(where: str, engine: str, config: Mapping[str, Any]) -> ModelError:
+    origin = config.get("_name_or_path")
+    is_named = isinstance(origin, str) and "/" in origin and Source.is_hub_id(origin)
+    return ModelError(
+        f"{where}: is a conversion for {engine}, which Auricle does not read; load the checkpoint "
+        f"that it was made from, {origin if is_named else 'such as openai/whisper-base'}"
+    )

@@ -1,0 +1,75 @@
+"""Which clips in a folder are the same recording? Finds copies that were re-encoded or trimmed.
+
+    python examples/near_duplicates.py clips/ --features clips-features/
+
+Clips whose mean vectors are close are compared frame by frame, at the best shift in time. The
+features are kept, so a second run embeds only the files that are new.
+"""
+
+import argparse
+import csv
+import sys
+
+import numpy as np
+
+import auricle
+
+NEIGHBOURS = 10
+ROWS_AT_ONCE = 1024
+# By the number of frames. One word, said twice by one speaker, is very like itself.
+THRESHOLDS = (35, 100), (0.8, 0.5)
+
+
+def unit(vectors):
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
+
+
+def candidates(means):
+    """Pairs of a clip and each of its nearest."""
+    centred, pairs = unit(means - means.mean(0)), set()
+    for first in range(0, len(means), ROWS_AT_ONCE):
+        nearest = np.argsort(-centred[first : first + ROWS_AT_ONCE] @ centred.T)
+        for row, others in enumerate(nearest[:, : NEIGHBOURS + 1].tolist(), first):
+            pairs |= {(min(row, other), max(row, other)) for other in others if other != row}
+    return sorted(pairs)
+
+
+def similarity(one, other):
+    """The mean cosine of their frames, at the best shift that overlaps most of the shorter."""
+    one, other = (unit(x.astype(np.float32) - x.mean(0, np.float32)) for x in (one, other))
+    cosines, least = one @ other.T, max(min(len(one), len(other)) * 3 // 4, 1)
+    shifts = range(least - len(one), len(other) - least + 1)
+    return max(float(cosines.diagonal(shift).mean()) for shift in shifts)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder")
+    parser.add_argument("--features", required=True, help="a folder to keep them in")
+    parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
+    arguments = parser.parse_args()
+
+    # The first half minute tells copies apart. An early layer knows the sound, and not only the
+    # words. Whisper would not do: its features depend on a frame's place in the clip.
+    options = {"layers": 4, "end": 30, "dtype": "float16"}
+    report = auricle.embed(
+        arguments.folder, arguments.features, model=arguments.model, keep_extension=True, **options
+    )
+    for failure in report.failures:
+        print(f"skipped {failure.error}", file=sys.stderr)
+    results = auricle.read(arguments.features)
+    names = list(results)
+    if len(names) < 2:
+        sys.exit("there are no two clips to compare")
+
+    means = np.stack([results[name].mean(0, np.float32) for name in names])
+    table = csv.writer(sys.stdout, lineterminator="\n")
+    table.writerow(["one", "other", "similarity"])
+    for one, other in candidates(means):
+        pair = results[names[one]], results[names[other]]
+        if (score := similarity(*pair)) >= np.interp(min(map(len, pair)), *THRESHOLDS):
+            table.writerow([names[one], names[other], f"{score:.2f}"])
+
+
+if __name__ == "__main__":
+    main()
