@@ -10,6 +10,7 @@ import numpy as np
 
 from ..aliases import Precision
 from ..encoding.encoder import load, model_file_of
+from ..encoding.finishing import clip_head_for
 from ..encoding.options import EncodeOptions
 
 if TYPE_CHECKING:
@@ -49,8 +50,8 @@ class BatchEncoder:
 
     @property
     def _is_pooled(self) -> bool:
-        head = model_file_of(self._encoder).model.head if self._options.get("head") else None
-        return isinstance(self._options.get("pool"), str) or bool(head and head.pool)
+        head = clip_head_for(model_file_of(self._encoder), self._options)
+        return isinstance(self._options.get("pool"), str) or bool(head)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         results = list(self._encoder.encode_many(batch[self._column], **self._options))

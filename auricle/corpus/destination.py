@@ -239,4 +239,5 @@ def _differences(recorded: Mapping[str, Any], model: str, settings: Mapping[str,
         )
 
     keys = [key for key in {**settings, **before} if before.get(key, ...) != settings.get(key, ...)]
-    return "; ".join(map(said, keys))
+    # The digest covers a head only where that is asked for.
+    return "; ".join(said(key) for key in keys if key != "model_sha256" or "head" not in keys)

@@ -182,7 +182,7 @@ def _origin(
 
 def _classes(config: Config) -> Sequence[str] | None:
     """Of a classifier. Without labels they are named as transformers names them."""
-    if "classifier" not in config.head_kind or config.head_is_regression:
+    if not config.has_classes:
         return None
     return config.labels or [f"LABEL_{number}" for number in range(config.head_widths[-1])]
 

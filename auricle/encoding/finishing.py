@@ -21,9 +21,9 @@ from .pipeline import PlacedClip
 from .pooling import POOLS, pooled
 
 
-def clip_head_for(file: ModelFile, checked: EncodeOptions) -> Head | None:
+def clip_head_for(file: ModelFile, options: EncodeOptions) -> Head | None:
     head = file.model.head
-    return head if checked["head"] and head and head.pool else None
+    return head if options.get("head") and head and head.pool else None
 
 
 @dataclass(frozen=True)

@@ -55,8 +55,16 @@ class Config:
     head_kernels: tuple[int, ...] = _of_the_head("kernel_sizes", ())
     head_dilations: tuple[int, ...] = _of_the_head("dilations", ())
     head_is_weighted: bool = _of_the_head("weighted_layer_sum", False)
+    # Whether that sum takes the last state after the final norm.
+    head_sums_normed_state: bool = _of_the_head("sums_normed_state", False)
     head_is_regression: bool = _of_the_head("regression", False)
     labels: tuple[str, ...] = _of_the_head("labels", ())
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether its head gives scores that compete."""
+        is_classifier = self.head_kind.endswith("classifier") and not self.head_is_regression
+        return is_classifier and self.head_widths[-1] > 1
 
     def __post_init__(self) -> None:
         types = get_type_hints(type(self))
@@ -107,9 +115,9 @@ class SpeechModel(Module, ABC):
 
     config: Config
     final_norm: Module | None
-    # Whether the last of transformers' `hidden_states` has that norm, as a weighted sum takes it.
+    # Whether the last of transformers' `hidden_states` has that norm, unless a config says.
     lists_last_state_normed: ClassVar[bool] = True
-    # Each is called with those, and with the last state after any final norm.
+    # Each is called with the hidden states, and with the last after any final norm.
     outputs: Mapping[str, Module] = MappingProxyType({})
 
     def __init__(self, config: Any) -> None:
@@ -160,7 +168,7 @@ class SpeechModel(Module, ABC):
             yield self.state_name(layer, False), state
             yield self.state_name(layer, True), normed
             is_last = layer == self.config.layers
-            states.append(normed if is_last and self.lists_last_state_normed else state)
+            states.append(normed if is_last and self.config.head_sums_normed_state else state)
         for name, module in self.outputs.items():
             if name in needed:
                 yield name, module(states, normed)

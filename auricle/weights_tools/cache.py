@@ -98,7 +98,8 @@ def _is_at_hand(source: Source, origin: Mapping[str, str]) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
     folder, named = source.place_in_repository
-    names = [named] if named else [*WEIGHT_FILES, *(f"{name}.index.json" for name in WEIGHT_FILES)]
+    usual = [*WEIGHT_FILES, *(f"{name}.index.json" for name in WEIGHT_FILES), "adapter_config.json"]
+    names = [named] if named else usual
     commit = origin.get("commit")
     cached = (try_to_load_from_cache(source.repository, folder + n, revision=commit) for n in names)
     return any(isinstance(path, str) for path in cached)

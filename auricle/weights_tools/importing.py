@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import ModelError
 from ..models import SpeechModel
-from ..models.base import Config
 from .formats.checkpoint import Checkpoint
 from .formats.gguf_reader import is_gguf
 from .formats.stored import MappedFile, StoredTensor
@@ -137,16 +138,29 @@ def _described(checkpoint: Checkpoint, config: dict[str, Any], folder: Folder) -
 
 
 def _head(
-    checkpoint: Checkpoint, adapter: Checkpoint | None, names: NameMap, encoder: Config
+    checkpoint: Checkpoint, adapter: Checkpoint | None, names: NameMap, encoder: SpeechModel
 ) -> FoundHead:
     beside: Mapping[str, StoredTensor | None] = names.head_candidates(checkpoint)
-    if adapter:
-        beside, is_replaced = lora.merge_head(adapter, beside)
-        if is_replaced:
-            # The base's labels are not those of the adapter's classes.
-            config = {**checkpoint.config, "id2label": None, **adapter.settings}
-            checkpoint = replace(checkpoint, config=config, vocabulary=adapter.vocabulary)
-    return find_head(checkpoint, beside, encoder)
+    if not adapter:
+        return find_head(checkpoint, beside, encoder)
+    config = dict(checkpoint.config)
+    match adapter.config.get("auto_mapping"):
+        # It was trained in another class, so the base's head is not its own.
+        case {"base_model_class": str(name)} if [name] != config.get("architectures"):
+            beside, config["architectures"] = {}, [name]
+    beside, is_replaced = lora.merge_head(adapter, beside)
+    if is_replaced:
+        # The base's labels are not those of the adapter's classes.
+        config |= {"id2label": None, **adapter.settings}
+        checkpoint = replace(checkpoint, vocabulary=adapter.vocabulary)
+    if beside and config.get("use_weighted_layer_sum"):
+        # Unless the adapter trained them, they are all equal still.
+        shape = (encoder.config.layers + 1,)
+        beside = {
+            "layer_weights": StoredTensor(shape, lambda: np.zeros(shape, np.float32)),
+            **beside,
+        }
+    return find_head(replace(checkpoint, config=config), beside, encoder)
 
 
 def _as_model(
@@ -157,7 +171,7 @@ def _as_model(
     files = (*checkpoint.files, *(adapter.files if adapter else ()))
 
     fields = names.config(checkpoint)
-    head = _head(checkpoint, adapter, names, built(checkpoint.where, names.family, fields).config)
+    head = _head(checkpoint, adapter, names, built(checkpoint.where, names.family, fields))
 
     def tensors_for(model: SpeechModel) -> Mapping[str, StoredTensor]:
         tensors = names.tensors(checkpoint, model)

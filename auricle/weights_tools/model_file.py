@@ -90,7 +90,7 @@ class ModelFile:
                 "this file holds only an encoder, as an earlier Auricle kept no heads; convert its "
                 "checkpoint again, or for a cached model run `auricle cache clear MODEL`"
             )
-        known = "" if unused == NOTHING else ", which is no head that Auricle knows"
+        known = "" if unused == NOTHING else ", which is no head that Auricle can run"
         return f"beside its encoder this checkpoint holds {unused}{known}"
 
     @cached_property

@@ -138,12 +138,20 @@ def changed(kind, tensors=(), without=(), **config):
     return toy
 
 
+def wrapped(toy):
+    inner = {f"backbone.{name}": tensor for name, tensor in toy.tensors.items()}
+    toy.tensors = inner | {"classifier.weight": np.ones((2, 32), "f4")}
+    return toy
+
+
 @pytest.mark.parametrize(
     ("toy", "held"),
     [
         (toys.wav2vec2(), "holds nothing"),
         (toys.whisper(), "holds decoder, which is no head"),
-        (changed("frames", architectures=["MyClassifier"]), "holds classifier, which"),
+        (changed("frames", architectures=["MyClassifier"]), r"holds classifier \(of MyClassifier"),
+        (changed("clips", architectures=["MyMaxPool"]), "classifier, projector"),
+        (wrapped(changed("ctc")), "a wrapper's classifier, lm_head"),
         (changed("tanh", architectures=None), r"classifier\.dense, classifier\.out_proj"),
         (changed("tanh", pooling_mode="max"), "pooling_mode = 'max'"),
         (changed("ctc", {"lstm.weight": np.ones(2, "f4")}), "lm_head, lstm"),
@@ -170,6 +178,22 @@ def test_a_head_in_a_shard_of_its_own(tmp_path):
         save_file({n: t for n, t in toy.tensors.items() if shards[n] == shard}, toy.path / shard)
     (toy.path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     np.testing.assert_array_equal(load(toy.path).encode(SOUND, **HEAD), expected)
+    (toy.path / "head").unlink()
+    with pytest.raises(ModelError, match=r"head=True needs a task head.*lacks"):
+        load(auricle.convert(toy.path, tmp_path / "a.gguf")).encode(SOUND, **HEAD)
+
+
+def test_a_sum_that_was_trained_on_the_normed_last_state(tmp_path):
+    toy = with_head(toys.wav2vec2(large=True), "clips", weighted=True)
+    toy.tensors["loss.class_weights"] = np.ones(3, "f4")
+    toy.config["transformers_version"] = "4.44.0"
+    with pytest.warns(AuricleWarning, match="tie_last_hidden_states"):
+        encoder = load(toy.save(tmp_path / "untied"))
+    assert error(encoder.encode(SOUND, **HEAD), by_hand(toy, "clips", encoder, SOUND)) < 1e-5
+    toy.config["tie_last_hidden_states"] = True
+    states = encoder.encode(SOUND, layers="all", **RATE)
+    tied = load(toy.save(tmp_path / "tied")).encode(SOUND, **HEAD)
+    assert error(tied, heads.apply(toy, "clips", states, states[-1])) < 1e-5
 
 
 def test_a_table_of_logits_and_info(headed, tmp_path, cli):
@@ -223,13 +247,16 @@ def test_what_was_stored_before_heads_still_serves(tmp_path, cache, monkeypatch)
         pickle.loads(pickled)
 
 
-def test_an_adapters_head_takes_the_place_of_its_bases(tmp_path):
-    base, wanted = (with_head(toys.wav2vec2(), kind) for kind in ("ctc", "clips"))
+@pytest.mark.parametrize("kinds", [("ctc", "clips"), ("x-vector", "clips"), ("ctc", "frames")])
+def test_an_adapters_head_takes_the_place_of_its_bases(tmp_path, kinds):
+    base, wanted = (with_head(toys.wav2vec2(), kind) for kind in kinds)
     base.save(tmp_path / "base")
     own = {f"base_model.model.{n}": t for n, t in wanted.tensors.items() if "body" not in n}
     (folder := Path(tmp_path / "adapter")).mkdir()
     save_file(own, folder / "adapter_model.safetensors")
     config = {"peft_type": "LORA", "base_model_name_or_path": str(base.path)}
+    task = "AudioFrame" if "frames" in kinds else "Sequence"
+    config["auto_mapping"] = {"base_model_class": f"Wav2Vec2For{task}Classification"}
     (folder / "adapter_config.json").write_text(json.dumps(config))
     with pytest.warns(AuricleWarning, match="adapts nothing in the encoder"):
         adapted = load(folder)

@@ -46,7 +46,7 @@ def test_trained_ctc_logits(oracle, recordings, tmp_path):
         ("HubertForSequenceClassification", {}),
         ("WavLMForAudioFrameClassification", WEIGHTED),
         ("WavLMForXVector", WEIGHTED),
-        ("Wav2Vec2ForXVector", {}),
+        ("Wav2Vec2ForXVector", WEIGHTED | {"tie_last_hidden_states": True}),
         ("ContentVec", {}),
         ("Wav2Vec2ForSpeechClassification", {}),
     ],

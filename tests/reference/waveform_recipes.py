@@ -30,6 +30,8 @@ def gpt_sovits(model, folder, audio):
 
 
 def wan_s2v(model, folder, audio):
+    # As transformers 4, which it requires, lists them.
+    model.config.tie_last_hidden_states = True
     states = _states(model, heads.values_for(folder, audio)).transpose(1, 2)
     size = int(states.shape[2] / 50.0 * 30)
     return torch.nn.functional.interpolate(states, size, mode="linear", align_corners=True).mT

@@ -162,6 +162,13 @@ def test_weights_among_a_training_loops_clutter(tmp_path, under, prefix, protoco
     assert_holds(tmp_path, toy)
 
 
+def test_a_second_branch_in_fairseqs_layout_is_not_the_encoder(tmp_path):
+    toy = toys.wav2vec2()
+    tensors = {f"speech.{name}": tensor for name, tensor in toy.tensors.items()}
+    tensors["beats.post_extract_proj.weight"] = np.ones((2, 2), "f4")
+    assert_holds(toys.Toy(toy.config, tensors, None, toy.preprocessor).save(tmp_path), toy)
+
+
 def test_an_object_is_an_error_only_where_a_weight_is_needed(tmp_path):
     toy = toys.wav2vec2()
     (toy.save(tmp_path) / "model.safetensors").unlink()

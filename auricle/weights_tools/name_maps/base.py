@@ -75,22 +75,29 @@ class NameMap(ABC):
         return tensors
 
     def beside_the_encoder(self, where: str, names: Collection[str]) -> dict[str, str]:
-        """For each tensor of the model that holds the encoder, and not of that, its name there."""
+        """For each tensor that is not the encoder's, its name in the model that holds that.
+
+        The layers of a wrapper further out count too: the head that was trained may be there.
+        """
         encoder = _prefix(self.parts[-1], where, names) or ""
         holder, own = re.sub(r"[^.]*\.$", "", encoder), self.renamed(where, names)
-        return {
-            name: name.removeprefix(encoder if name.startswith(encoder) else holder)
-            for name in names
-            if name.startswith(holder) and name not in own
-        }
+        beside = {}
+        for name in (name for name in names if name not in own):
+            if name.startswith(holder):
+                beside[name] = name.removeprefix(encoder if name.startswith(encoder) else holder)
+            elif name.endswith(".weight"):
+                beside[name] = f"a wrapper's {name}"
+        return beside
 
     def head_candidates(self, checkpoint: Checkpoint) -> dict[str, StoredTensor | None]:
         beside = self.beside_the_encoder(checkpoint.where, _every_name(checkpoint))
         return {short: checkpoint.tensors.get(name) for name, short in beside.items()}
 
-    def needed(self, where: str, names: Collection[str]) -> list[str]:
+    def needed(self, where: str, names: Collection[str]) -> dict[str, bool]:
+        """The names that are wanted, and whether each is the encoder's, which must be there."""
         beside = self.beside_the_encoder(where, names)
-        return [*self.renamed(where, names), *(n for n in beside if may_be_in_a_head(beside[n]))]
+        heads = {name: False for name in beside if may_be_in_a_head(beside[name])}
+        return dict.fromkeys(self.renamed(where, names), True) | heads
 
     def renamed(self, where: str, names: Collection[str]) -> dict[str, str]:
         """Our name for each of a checkpoint's tensors that the model needs."""
@@ -113,6 +120,8 @@ def _prefix(part: Part, where: str, names: Collection[str]) -> str | None:
     ending = f".{part.landmark}"
     found = [name.removesuffix(part.landmark) for name in names if f".{name}".endswith(ending)]
     if len(found) > 1 or not (found or part.is_optional):
-        count = f"several encoders, under {found[:4]}" if found else "no encoder"
+        count = (
+            f"several encoders, under {found[:4]}; save one by itself" if found else "no encoder"
+        )
         raise ModelError(f"{where}: holds {count} (looked for {part.landmark})")
     return found[0] if found else None

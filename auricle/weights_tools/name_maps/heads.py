@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.internal import check_weights
-from ...errors import ModelError
-from ...models.base import HEAD, MAX_SIZE, Config
+from ...errors import AuricleWarning, ModelError
+from ...models.base import HEAD, MAX_SIZE, SpeechModel
 from ...models.heads import outputs_for
 from ..formats.checkpoint import Checkpoint
 from ..formats.stored import StoredTensor
@@ -29,14 +30,25 @@ class _Kind(NamedTuple):
     classes: str = ""
 
 
+# A training loop often keeps the config of the model that it started from. Any other class has
+# code of its own, which may do anything with layers of these names.
+_USUAL_CLASS = (
+    r"^$|^(Wav2Vec2|Hubert|WavLM|Whisper)(Model|For(CTC|PreTraining|MaskedLM|XVector"
+    r"|ConditionalGeneration|(Sequence|Audio|AudioFrame)Classification))$"
+)
 _KINDS = (
-    _Kind("ctc", {"lm_head": "intake."}),
-    _Kind("clip classifier", {"projector": "intake.", "classifier": "classifier."}),
+    _Kind("ctc", {"lm_head": "intake."}, classes=f"CTC|{_USUAL_CLASS}"),
+    _Kind(
+        "clip classifier",
+        {"projector": "intake.", "classifier": "classifier."},
+        classes=_USUAL_CLASS,
+    ),
     _Kind("frame classifier", {"classifier": "intake."}, classes="ForAudioFrameClassification"),
     _Kind(
         "x-vector",
         {"projector": "intake.", "tdnn": "across_frames.", "feature_extractor": "after_pooling."},
         unused=("classifier", "objective"),
+        classes=_USUAL_CLASS,
     ),
     _Kind(
         "tanh classifier",
@@ -47,7 +59,9 @@ _KINDS = (
 )
 _WEIGHTED = ("clip classifier", "frame classifier", "x-vector")
 _LAYER_WEIGHTS = "layer_weights"
-_NO_PART_OF_A_HEAD = re.compile(r"loss|criterion|masked_spec_embed|label_emb")
+_NO_PART_OF_A_HEAD = re.compile(
+    r"([^.]*\.)*(\w*loss|criterion|class_weight|masked_spec_embed|label_emb)"
+)
 _TIME_DELAYS = {"tdnn_kernel": (5, 3, 3, 1, 1), "tdnn_dilation": (1, 2, 3, 1, 1)}
 
 
@@ -66,14 +80,15 @@ def may_be_in_a_head(name: str) -> bool:
 
 
 def find_head(
-    checkpoint: Checkpoint, beside: Mapping[str, StoredTensor | None], encoder: Config
+    checkpoint: Checkpoint, beside: Mapping[str, StoredTensor | None], encoder: SpeechModel
 ) -> FoundHead:
     """A head that cannot be used never keeps the encoder from loading."""
     names = [name for name in beside if not _NO_PART_OF_A_HEAD.match(name)]
     held = _storable(", ".join(sorted({_layer_of(name)[:60] for name in names})[:12]))
     kind = next((kind for kind in _KINDS if _is_of_kind(kind, names, checkpoint.config)), None)
     if not kind:
-        return FoundHead(unused=held)
+        of_class = f" (of {_storable(_class_of(checkpoint.config)):.80})"
+        return FoundHead(unused=held + of_class if held and _class_of(checkpoint.config) else held)
     try:
         tensors = {name: tensor for name, tensor in beside.items() if tensor}
         return _checked(kind, checkpoint, tensors, encoder)
@@ -93,17 +108,21 @@ def _layer_of(name: str) -> str:
 def _is_of_kind(kind: _Kind, names: Collection[str], config: Mapping[str, Any]) -> bool:
     layers = set(map(_layer_of, names)) - {*kind.unused}
     layers -= {_LAYER_WEIGHTS} if kind.name in _WEIGHTED else set()
-    declared = config.get("architectures")
-    classes = " ".join(x for x in declared if type(x) is str) if isinstance(declared, list) else ""
-    return layers == kind.layers.keys() and bool(re.search(kind.classes, classes))
+    return layers == kind.layers.keys() and bool(re.search(kind.classes, _class_of(config)))
+
+
+def _class_of(config: Mapping[str, Any]) -> str:
+    match config.get("architectures"):
+        case [str(name), *_]:
+            return name
+    return ""
 
 
 def _checked(
-    kind: _Kind, checkpoint: Checkpoint, theirs: Mapping[str, StoredTensor], encoder: Config
+    kind: _Kind, checkpoint: Checkpoint, theirs: Mapping[str, StoredTensor], encoder: SpeechModel
 ) -> FoundHead:
     config, ours, widths = checkpoint.config, dict[str, StoredTensor](), []
     checkpoint.require(config, "pooling_mode", "mean")
-    checkpoint.require(config, "tie_last_hidden_states", None)
     kernels, dilations = (tuple(config.get(*default)) for default in _TIME_DELAYS.items())
     for layer, prefix in kind.layers.items():
         if layer != "tdnn":
@@ -126,16 +145,33 @@ def _checked(
         "head_kind": kind.name,
         "head_widths": tuple(widths),
         "head_is_weighted": is_weighted,
+        "head_sums_normed_state": is_weighted and _sums_normed_state(checkpoint, encoder),
         "head_is_regression": config.get("problem_type") == "regression",
         "labels": _labels(kind, checkpoint, widths[-1]),
     }
     if "tdnn" in kind.layers:
         fields |= {"head_kernels": kernels, "head_dilations": dilations}
-    head = outputs_for(replace(encoder, **fields))[HEAD]
+    head = outputs_for(replace(encoder.config, **fields))[HEAD]
     check_weights(head, {name: tensor.shape for name, tensor in ours.items()}, "its tensors")
     if not all(np.isfinite(tensor.read()).all() for tensor in ours.values()):
         raise ValueError("it holds NaN or infinite values")
     return FoundHead(fields, {f"outputs.{HEAD}.{name}": tensor for name, tensor in ours.items()})
+
+
+def _sums_normed_state(checkpoint: Checkpoint, encoder: SpeechModel) -> bool:
+    """As transformers 5.27 has it."""
+    if (is_tied := checkpoint.config.get("tie_last_hidden_states")) is not None:
+        return bool(is_tied)
+    is_older = str(checkpoint.config.get("transformers_version")).startswith("4.")
+    if is_older and encoder.final_norm and not encoder.lists_last_state_normed:
+        warnings.warn(
+            f"{checkpoint.where}: its head sums the last layer before the final norm, as in "
+            "transformers 5.27. Version 4, which saved it, summed that layer after the norm; for "
+            'that, put "tie_last_hidden_states": true in its config.json',
+            AuricleWarning,
+            stacklevel=2,
+        )
+    return encoder.lists_last_state_normed
 
 
 def _as_kernel(matrix: StoredTensor, taps: Any) -> StoredTensor:
@@ -161,7 +197,7 @@ def _labels(kind: _Kind, checkpoint: Checkpoint, classes: int) -> tuple[str, ...
             return ()
         texts = [named.get(number, f"<unused {number}>") for number in range(classes)]
     else:
-        given = checkpoint.config.get("id2label") if "classifier" in kind.name else None
+        given = checkpoint.config.get("id2label") if kind.name.endswith("classifier") else None
         if not isinstance(given, dict) or len(given) != classes:
             return ()
         texts = [given.get(str(number)) for number in range(classes)]

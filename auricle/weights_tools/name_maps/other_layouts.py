@@ -51,6 +51,9 @@ def with_usual_names(checkpoint: Checkpoint) -> Checkpoint:
     """If it is in one of these layouts. A file of fairseq's or unilm's also gets its config."""
     for layout, (landmark, rules, head) in _LAYOUTS.items():
         found = [name for name in checkpoint.tensors if f".{name}".endswith(f".{landmark}")]
+        # A model in transformers' layout may hold one of these as a second branch.
+        if found and _has_another_encoder(checkpoint, found[0].removesuffix(landmark)):
+            continue
         if len(found) > 1:
             raise checkpoint.error(f"holds several encoders, with {found[0]} and {found[1]}")
         if found:
@@ -60,6 +63,12 @@ def with_usual_names(checkpoint: Checkpoint) -> Checkpoint:
             renamed.placeholders = _renamed(checkpoint.placeholders, prefix, rules, head)
             return _with_fairseqs_config(renamed) if layout == "fairseq" else renamed
     return checkpoint
+
+
+def _has_another_encoder(checkpoint: Checkpoint, prefix: str) -> bool:
+    landmarks = (".feature_projection.projection.weight", ".embed_positions.weight")
+    others = (name for name in checkpoint.tensors if not name.startswith(f"{prefix}encoder."))
+    return any(f".{name}".endswith(landmarks) for name in others)
 
 
 def with_published_config(checkpoint: Checkpoint) -> Checkpoint | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from ...errors import ModelError
@@ -37,9 +37,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def find_weights(
-    folder: Folder, needed: Callable[[Collection[str]], Collection[str]]
+    folder: Folder, needed: Callable[[Collection[str]], Mapping[str, bool]]
 ) -> Checkpoint | None:
-    """`needed` picks among a sharded checkpoint's tensor names. Only their shards are opened."""
+    """`needed` picks among a sharded checkpoint's tensor names. Only their shards are opened.
+
+    It says of each whether it must be there.
+    """
     for name in WEIGHT_FILES:
         if path := folder.find(name):
             return read_checkpoint(path)
@@ -48,7 +51,11 @@ def find_weights(
             if not isinstance(shards, dict):
                 raise ModelError(f"{where}: has no weight_map")
             shards = unwrapped(where, shards)
-            joined = _join_shards(folder, where, {name: shards[name] for name in needed(shards)})
+            wanted = needed(shards)
+            try:
+                joined = _join_shards(folder, where, {name: shards[name] for name in wanted})
+            except ModelError:
+                joined = _join_shards(folder, where, {n: shards[n] for n in wanted if wanted[n]})
             joined.placeholders = dict.fromkeys(shards.keys() - joined.tensors.keys(), "")
             return joined
     return None

@@ -77,7 +77,7 @@ class LocalFolder(Folder):
     def only_model_file(self) -> Path:
         names = self.names()
         files = [n for n in names if n.endswith(MODEL_SUFFIXES) and n != "training_args.bin"]
-        files = files or [name for name in names if name.endswith(".ckpt")]
+        files = files or [name for name in names if name.endswith((".ckpt", ".pth.tar"))]
         if len(files) == 1 and not files[0].endswith(".gguf"):
             return self.path / files[0]
         if choices := files or [name for name in names if name.startswith("checkpoint-")]:
@@ -98,6 +98,9 @@ class HubFolder(Folder):
         )
         self._subfolder, self._named_file = source.place_in_repository
         self._commit: str | None = None
+        # A mistyped local path looks just like a place in a repository.
+        is_inside = self.name != self._repository
+        self._not_local = "there is no such file or folder, and on the hub it " * is_inside
 
     def named_file(self) -> Path | None:
         path = self.find(self._named_file) if self._named_file else None
@@ -105,7 +108,7 @@ class HubFolder(Folder):
             return path
         if not self._is_reachable:
             raise self._failure(None)
-        raise ModelError(f"{self.name}: {self._unknown}")
+        raise ModelError(f"{self.name}: there is no such file or folder, here or on the hub")
 
     def has(self, file: str) -> bool:
         return bool(self._commit) and self._is_reachable and self._answer_for(file) == 200
@@ -150,7 +153,8 @@ class HubFolder(Folder):
             raise self._failure(None)
         problem = _NO_WEIGHTS if self._commit else self._unknown
         raise ModelError(
-            f"{self.name}: {problem}; a subfolder or a file is named as OWNER/NAME/PATH"
+            f"{self.name}: {self._not_local}{problem}; "
+            "a subfolder or a file is named as OWNER/NAME/PATH"
         )
 
     @property
@@ -192,7 +196,7 @@ class HubFolder(Folder):
             problem = "is not cached, and the hub cannot be reached; check the network"
         else:
             problem = f"could not be fetched: {cause_of(error).splitlines()[0]}"
-        return ModelError(f"{self.name}: {problem}")
+        return ModelError(f"{self.name}: {self._not_local}{problem}")
 
 
 def _status(error: BaseException | None) -> int | None:
