@@ -31,6 +31,17 @@ def interleaved(cases, rounds):
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
+def paired_ratios(cases, rounds):
+    """Each case's time over that of the one before: the median of rounds in shuffled order."""
+    seconds, chance = np.empty((rounds + 1, len(cases))), np.random.default_rng(0)
+    for row in seconds:
+        for number in chance.permutation(len(cases)):
+            started = time.perf_counter()
+            cases[number]()
+            row[number] = time.perf_counter() - started
+    return np.median(seconds[1:, 1:] / seconds[1:, :-1], axis=0)
+
+
 def choices(model, rounds):
     """Precisions and paddings on a 5 s clip, against exact precision with the full padding."""
     encoders = {p: auricle.load(model, device="cpu", precision=p) for p in PRECISIONS}
@@ -74,16 +85,13 @@ def heads(rounds):
             file = with_random_weights(type(model)(replace(model.config, **fields)))
             encoders.append(Encoder(Source(name), Execution("cpu", threads=2), file))
         line = f"{model.architecture:9}{kind:16}"
-        for seconds in (2, 10):
-            calls = [(0, False), (1, False), (1, True)]
-            cases = {
-                (n, head): partial(
-                    encoders[n].encode, speech(seconds), sample_rate=16000, head=head
-                )
-                for n, head in calls
-            }
-            none, unasked, asked = interleaved(cases, rounds).values()
-            line += f"  {seconds} s: asked for {asked / unasked:.2f}, not {unasked / none:.2f}"
+        for seconds in (2, 30 if model.architecture == "whisper" else 10):
+            cases = [
+                partial(encoders[n].encode, speech(seconds), sample_rate=16000, head=head)
+                for n, head in [(0, False), (1, False), (1, True)]
+            ]
+            unasked, asked = paired_ratios(cases, rounds)
+            line += f"  {seconds} s: asked for {asked:.2f}, not {unasked:.2f}"
         print(line, flush=True)
 
 
