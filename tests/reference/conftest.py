@@ -18,6 +18,14 @@ def peers_python():
 
 
 @pytest.fixture(scope="session")
+def speech_files(recordings):
+    """The recordings that PyTorch runs on: all, or every nth for AURICLE_TEST_EVERY=n."""
+    files = sorted((recordings / "speech").iterdir())
+    assert len(files) >= 10
+    return files[:: int(os.environ.get("AURICLE_TEST_EVERY", 1))]
+
+
+@pytest.fixture(scope="session")
 def oracle(peers_python):
     """`oracle(name, *arguments)` calls that function of oracle.py, and returns its result."""
     command = [peers_python, Path(__file__).with_name("oracle.py")]

@@ -27,10 +27,8 @@ every_model = pytest.mark.parametrize(
 
 
 @every_model
-def test_budget_on_real_speech(oracle, model, recordings, tmp_path):
-    files = sorted((recordings / "speech").iterdir())
-    assert len(files) >= 10
-    check_budget(oracle, model, files, tmp_path)
+def test_budget_on_real_speech(oracle, model, speech_files, tmp_path):
+    check_budget(oracle, model, speech_files, tmp_path)
 
 
 @every_model

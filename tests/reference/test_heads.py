@@ -1,6 +1,5 @@
 """Task heads, and other frameworks' layouts, against the code that they come from."""
 
-import os
 import shutil
 
 import numpy as np
@@ -24,11 +23,11 @@ def audio(tmp_path):
     return tmp_path / "audio.wav"
 
 
-def test_trained_ctc_logits(oracle, recordings, tmp_path):
+def test_trained_ctc_logits(oracle, speech_files, tmp_path):
     model, agreeing = "facebook/wav2vec2-base-960h", []
     exact, fast = (auricle.load(model, precision=p) for p in ("exact", "fast"))
-    files, worst = sorted((recordings / "speech").iterdir()), 0
-    for file in files[:: int(os.environ.get("AURICLE_TEST_EVERY", 1))]:
+    worst = 0
+    for file in speech_files:
         oracle("save_logits", model, file, tmp_path / "expected.npy")
         expected = np.load(tmp_path / "expected.npy")
         worst = max(worst, error(exact.encode(file, head=True), expected))

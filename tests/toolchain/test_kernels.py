@@ -28,7 +28,14 @@ FLAGS = [
     "-Wno-psabi",
     f"-I{FOLDER}",
 ]
-SANITIZERS = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# Unrolled, the same accesses take several times as long to instrument.
+SANITIZERS = [
+    "-O1",
+    "-g",
+    "-DUNROLLED=",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+]
 ISAS = {isa.name: isa for isa in INSTRUCTION_SETS}
 X86 = [name for name, isa in ISAS.items() if isa.machine == "x86_64"]
 TOLERANCES = {"f32": 5e-6, "int16_fine": 3e-4, "int16": 5e-4, "int8": 3e-2}

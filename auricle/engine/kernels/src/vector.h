@@ -16,7 +16,9 @@
 /* For a loop that needs the registers to itself. */
 #define NOT_INLINE static __attribute__((noinline))
 #define MOST_UNROLLED 32
+#ifndef UNROLLED
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
