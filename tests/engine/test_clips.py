@@ -20,6 +20,8 @@ from auricle.engine.internal import (
     ClipRunner,
     Execution,
     positions_for,
+    relu,
+    tanh,
     time_norm,
     with_relative_bias,
 )
@@ -68,6 +70,8 @@ CASES = {
     "gelu tanh, fused": lambda m, x: x + ops.gelu(m.linear(x), "tanh"),
     "sigmoid": lambda m, x: ops.sigmoid(m.linear(x)),
     "silu": lambda m, x: ops.silu(m.same(x)),
+    "relu": lambda m, x: x + relu(m.same(x)),
+    "tanh": lambda m, x: tanh(m.linear(x)),
     "numbers": lambda m, x: 1 - x / 3,
     "a vector on the left": lambda m, x: m.vector * x[..., :1] + x,
     "a constant": lambda m, x: x + ops.constant(np.arange(WIDTH) / 9),
