@@ -14,7 +14,8 @@ from .samples import model_samples
 SAMPLE = Path(__file__).parents[1] / "tools/sample.flac"
 
 
-def read_samples(audio: Any, **segment: Any) -> Floats:
-    """At `SAMPLE_RATE`."""
-    with open_audio(audio) as recording:
-        return np.concatenate(list(model_samples(recording, SAMPLE_RATE, **segment)))
+def read_samples(
+    audio: Any, rate: int = SAMPLE_RATE, track: int | None = None, **segment: Any
+) -> Floats:
+    with open_audio(audio, track=track) as recording:
+        return np.concatenate(list(model_samples(recording, rate, **segment)))

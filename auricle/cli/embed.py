@@ -155,7 +155,7 @@ def _embed_one(
     from ..corpus.settings import metadata_of, settings_of
     from ..encoding.encoder import load, model_file_of, origin_of, pieces_of
     from ..encoding.options import checked_options
-    from ..encoding.pipeline import Input
+    from ..encoding.pipeline import Input, front_end_for
 
     if output == "-" and sys.stdout.isatty():
         raise click.UsageError("refusing to write binary data to a terminal")
@@ -169,8 +169,9 @@ def _embed_one(
     metadata = None
     if format == "safetensors":
         model, (source, execution) = model_file_of(encoder), origin_of(encoder)
-        settings = settings_of(model, execution, checked_options(model, options))
-        metadata = metadata_of(source.name, settings | {"dtype": dtype}, encoder.frame_rate)
+        checked = checked_options(model, options)
+        settings = settings_of(model, execution, checked) | {"dtype": dtype}
+        metadata = metadata_of(source.name, settings, front_end_for(model, checked).frame_rate)
 
     path = None if output == "-" else Path(output)
     spool = path.parent if path and (path.is_file() or not path.exists()) else None

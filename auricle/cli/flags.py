@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 import click
 
 from ..aliases import PRECISIONS
-from ..encoding.options import OPTIONS, Option, Text
+from ..encoding.option_texts import Text
+from ..encoding.options import OPTIONS, Option
 from .printing import printable
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-LOAD_FLAGS = ("model", "device", "precision", "threads", "revision")
+LOAD_FLAGS = ("model", "device", "precision", "threads", "revision", "adapter")
 
 
 def flags(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
@@ -55,6 +56,9 @@ def _flag_for(name: str, option: Option) -> Callable[[Any], Any]:
 
 
 revision_flag = click.option("--revision", help="A branch, tag or commit of a hub model.")
+adapter_flag = click.option(
+    "--adapter", metavar="LANGUAGE", help="An MMS language adapter, such as fra, with its head."
+)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 threads_flag = click.option(
     "--threads", type=int, help="CPU threads.  [default: the cores this process may use]"
@@ -69,6 +73,7 @@ load_flags = flags(
         help="A hub id, a checkpoint folder or file, or a GGUF file.",
     ),
     revision_flag,
+    adapter_flag,
     click.option("--device", default="auto", show_default=True, help="See `auricle devices`."),
     click.option(
         "--precision",

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from ..errors import ModelError
-from .flags import json_flag, revision_flag, usage_errors
+from .flags import adapter_flag, json_flag, revision_flag, usage_errors
 from .printing import Progress, byte_size, print_table, say
 
 _LABELS_SHOWN = 64
@@ -27,6 +27,7 @@ _LABELS_SHOWN = 64
     help="f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0, or q6_k to q2_k.",
 )
 @revision_flag
+@adapter_flag
 @click.option("--base", metavar="MODEL", help="For a LoRA adapter: use this base model.")
 @click.option("--check", metavar="AUDIO", help="Measure the error on this.  [default: a sample]")
 @click.option("--no-check", is_flag=True, help="Do not measure the error.")
@@ -35,6 +36,7 @@ def convert(
     output: Path,
     dtype: str,
     revision: str | None,
+    adapter: str | None,
     base: str | None,
     check: str | None,
     no_check: bool,
@@ -46,6 +48,7 @@ def convert(
     """
     from ..tools import conversion_check
     from ..weights_tools.convert import converting
+    from ..weights_tools.sources.source import Source
 
     if check and no_check:
         raise click.UsageError("--check and --no-check contradict each other")
@@ -53,7 +56,7 @@ def convert(
     with ExitStack() as stack:
         with usage_errors(), Progress("tensors") as progress:
             original = stack.enter_context(
-                converting(source, output, dtype, revision, base, progress)
+                converting(Source.parse(source, revision, adapter), output, dtype, base, progress)
             )
         say(f"wrote {output} ({byte_size(output.stat().st_size)})")
         if no_check or not output.is_file():
@@ -74,8 +77,9 @@ def convert(
 @click.command()
 @click.argument("model")
 @revision_flag
+@adapter_flag
 @json_flag
-def info(model: str, revision: str | None, as_json: bool) -> None:
+def info(model: str, revision: str | None, adapter: str | None, as_json: bool) -> None:
     """Show a model's config, head, labels, weight types, sizes and origin.
 
     For a checkpoint, these are those of its lossless copy in the cache.
@@ -85,7 +89,7 @@ def info(model: str, revision: str | None, as_json: bool) -> None:
     from ..weights_tools.summary import summarise
 
     with usage_errors():
-        source = Source.parse(model, revision)
+        source = Source.parse(model, revision, adapter)
     with closing(open_model(source)) as opened:
         summary = summarise(opened)
     if as_json:

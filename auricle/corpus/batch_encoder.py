@@ -34,13 +34,19 @@ class BatchEncoder:
         precision: Precision = "fast",
         threads: int | None = None,
         revision: str | None = None,
+        adapter: str | None = None,
         **options: Unpack[EncodeOptions],
     ) -> None:
         # Ray says in this variable how many CPUs the actor reserved.
         reserved = os.environ.get("OMP_NUM_THREADS", "")
         threads = threads or (int(reserved) or None if reserved.isdecimal() else None)
         self._encoder = load(
-            model, device=device, precision=precision, threads=threads, revision=revision
+            model,
+            device=device,
+            precision=precision,
+            threads=threads,
+            revision=revision,
+            adapter=adapter,
         )
         self._column, self._output_column = column, output_column
         # Spans may come as an iterator, which would serve only the first batch.

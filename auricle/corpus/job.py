@@ -15,6 +15,7 @@ from ..aliases import Precision
 from ..encoding.encoder import Encoder, model_file_of, origin_of, sketch_for
 from ..encoding.finishing import clip_head_for
 from ..encoding.options import EncodeOptions, checked_options, recorded_options
+from ..encoding.pipeline import front_end_for
 from ..encoding.sketch.store import open_sketch
 from ..engine.internal import Execution, device_name
 from ..errors import CorpusError
@@ -66,6 +67,7 @@ def embed(
     precision: Precision = "fast",
     threads: int | None = None,
     revision: str | None = None,
+    adapter: str | None = None,
     format: str | None = None,
     dtype: str = "float32",
     keep_extension: bool = False,
@@ -86,7 +88,7 @@ def embed(
     manifest's paths start, and `columns` names its columns. With `in_context`, a recording is
     encoded whole, and pooled over each of its rows. See docs/corpus.md.
     """
-    source, execution = _origin(model, revision, Execution(device, precision, threads))
+    source, execution = _origin(model, revision, adapter, Execution(device, precision, threads))
     index, shards = _checked_shard(shard)
     target = Destination.checked(
         output, format, dtype, f"-{index}-of-{shards}" if shards > 1 else ""
@@ -133,8 +135,9 @@ def embed(
             open_sketch(source.name, file, execution.threads)
         own = {"format": target.format, "dtype": target.dtype, **asdict(naming)}
         settings = settings_of(file, execution, checked) | own | {"in_context": bool(in_context)}
-        defaults = recorded_options(file, {}) | asdict(Naming()) | {"in_context": False}
-        work = Work(checked, target, source.name, settings, file.front_end.frame_rate)
+        defaults = recorded_options(file, {}) | asdict(Naming())
+        defaults |= {"in_context": False, "adapter": None}
+        work = Work(checked, target, source.name, settings, front_end_for(file, checked).frame_rate)
 
         def outcomes(pending: Sequence[Item]) -> Generator[Outcome, None, None]:
             for item in pending:
@@ -167,16 +170,17 @@ def embed(
 
 
 def _origin(
-    model: _Path | Encoder, revision: str | None, asked: Execution
+    model: _Path | Encoder, revision: str | None, adapter: str | None, asked: Execution
 ) -> tuple[Source, Execution]:
     if not isinstance(model, Encoder):
-        return Source.parse(model, revision), asked
+        return Source.parse(model, revision, adapter), asked
     source, execution = origin_of(model)
     for name in ("device", "precision", "threads"):
         if getattr(asked, name) not in (getattr(Execution(), name), getattr(execution, name)):
             raise ValueError(f"{name} cannot be given with an Encoder, which has its own")
-    if revision:
-        raise ValueError("revision cannot be given with an Encoder, which has its own")
+    if revision or adapter not in (None, source.adapter):
+        name = "revision" if revision else "adapter"
+        raise ValueError(f"{name} cannot be given with an Encoder, which has its own")
     return source, execution
 
 

@@ -10,7 +10,7 @@ from ..encoding.options import EncodeOptions, recorded_options
 from ..encoding.pipeline import selection_for
 from ..encoding.sketch.store import REVISION
 from ..engine.internal import Execution
-from ..weights_tools.model_file import ModelFile
+from ..weights_tools.model_file import ADAPTER_KEY, ModelFile
 
 
 def digest_for(file: ModelFile, checked: EncodeOptions) -> str:
@@ -22,6 +22,7 @@ def settings_of(file: ModelFile, execution: Execution, checked: EncodeOptions) -
     return {
         "model_sha256": digest_for(file, checked),
         "precision": execution.precision,
+        "adapter": file.origin.get(ADAPTER_KEY),
         **recorded_options(file, checked),
         **({"sketch_revision": REVISION} if checked["padding"] == "sketch" else {}),
     }

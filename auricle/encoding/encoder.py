@@ -14,13 +14,14 @@ from ..audio.arrays import as_array, checked_rate
 from ..audio.opening import is_file, is_series_of_blocks
 from ..engine.internal import Clip, ClipRunner, Execution, Forward, device_name
 from ..errors import AudioError, ModelError
-from ..models import Whisper
+from ..models.whisper import Whisper
 from ..weights_tools.cache import open_model
 from ..weights_tools.model_file import ModelFile
 from ..weights_tools.sources.source import Source
 from .batching import InBatches, Result, one_by_one
 from .finishing import Finishing, clip_head_for
-from .options import EncodeOptions, Layers, checked_options
+from .option_texts import Layers
+from .options import EncodeOptions, checked_options
 from .pipeline import ClipsOfEach, Input, clips_of, selection_for
 from .sketch.forward import Sketch, Sketched
 
@@ -37,13 +38,15 @@ def load(
     precision: Precision = "fast",
     threads: int | None = None,
     revision: str | None = None,
+    adapter: str | None = None,
 ) -> Encoder:
     """Loads a hub id, a checkpoint folder or file, or a GGUF file.
 
     A checkpoint is converted once and cached. `precision="exact"` is float32 arithmetic; "fast" may
     use 16 bits, and "draft" 8. `threads=None` is the cores that this process may use.
+    `adapter` names one of an MMS checkpoint's languages.
     """
-    return Encoder(Source.parse(model, revision), Execution(device, precision, threads))
+    return Encoder(Source.parse(model, revision, adapter), Execution(device, precision, threads))
 
 
 class Encoder:
@@ -178,17 +181,15 @@ class Encoder:
         selection, sketch = selection_for(self._file.model, options), sketch_for(self, options)
 
         def forward_for(clip: Clip) -> Forward:
-            suited = selection.suited_to(clip.values)
+            suited = selection.suited_to(clip)
             return Sketched(suited, sketch) if sketch else suited
 
         return run(self._runner, forward_for, inputs)
 
     def _whisper(self, method: str) -> Whisper:
         model = self._file.model
-        if not isinstance(model, Whisper):
-            raise ModelError(
-                f"{method} is for Whisper; {model.architecture} reads samples, not mels"
-            )
+        if type(model) is not Whisper:
+            raise ModelError(f"{method} is for Whisper, and this model is {model.architecture}")
         return model
 
 

@@ -3,28 +3,32 @@
 The command reads this to print its help, so it imports nothing heavy.
 """
 
-import math
-import operator
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args
+from numbers import Integral
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, cast, get_args
 
 from ..aliases import Padding
-from ..audio import SAMPLE_RATE
 from ..errors import NoHead
+from .option_texts import (
+    INTEGER,
+    LAYERS,
+    NAMED_PADDINGS,
+    PADDING,
+    POOL,
+    SECONDS,
+    TIME,
+    Layers,
+    NamedPool,
+    Text,
+)
+from .quantities import checked_integer, checked_seconds, checked_segment
 
 if TYPE_CHECKING:
     from ..modules.heads import Head
     from ..weights_tools.model_file import ModelFile
 
-Layers = int | Sequence[int] | Literal["all"]
 Spans = Iterable[Sequence[float | None]]
-NamedPool = Literal["mean", "max", "last", "stats"]
-_NAMED_PADDINGS = ("none", "sketch")
-# Far past any recording, and small enough to count in samples.
-_MAX_SECONDS = 1e12
 
 
 class _Given(NamedTuple):
@@ -34,14 +38,6 @@ class _Given(NamedTuple):
     value: Any
     file: "ModelFile"
     earlier: Mapping[str, Any]
-
-
-class Text(NamedTuple):
-    """How a flag's value is written."""
-
-    metavar: str
-    description: str
-    parse: Callable[[str], Any]
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,7 @@ def _layers(given: _Given) -> int | list[int]:
             raise ValueError(f"layers must be an integer, a list of them or 'all', got {layers!r}")
         return list(range(last + 1))
     is_list = isinstance(layers, list | tuple | range) or np.ndim(layers) == 1
-    indices = [_integer("layers", layer) for layer in (layers if is_list else [layers])]
+    indices = [checked_integer("layers", layer) for layer in (layers if is_list else [layers])]
     if not indices:
         raise ValueError("layers is empty")
     for index in indices:
@@ -121,15 +117,15 @@ def _pool(given: _Given) -> str | int | None:
     if pool is not None and _is_for_a_clip_head(given):
         raise ValueError("pool does not apply: this head pools its frames itself")
     if not isinstance(pool, str):
-        return None if pool is None else _integer("pool", pool, least=1)
+        return None if pool is None else checked_integer("pool", pool, least=1)
     if pool not in names:
         raise ValueError(f"pool must be {', '.join(names)} or a number of frames, got {pool!r}")
     return pool
 
 
 def _padding(given: _Given) -> Padding:
-    is_named = isinstance(given.value, str) and given.value in _NAMED_PADDINGS
-    padding: Padding = given.value if is_named else _seconds("padding", given.value)
+    is_named = isinstance(given.value, str) and given.value in NAMED_PADDINGS
+    padding: Padding = given.value if is_named else checked_seconds("padding", given.value)
     if padding not in (None, 0, "none") and not given.file.front_end.pads:
         architecture = given.file.model.architecture
         raise ValueError(f"padding does not apply to {architecture}: clips are not padded")
@@ -137,8 +133,7 @@ def _padding(given: _Given) -> Padding:
 
 
 def _trim(given: _Given) -> bool:
-    # Whisper's classifier was trained on the mean of a whole window.
-    pools_padding = _is_for_a_clip_head(given) and given.file.front_end.pads
+    pools_padding = given.earlier["head"] and given.file.model.head_pools_padding
     if not (trim := _switch(given) and not pools_padding) and given.earlier["padding"] == "sketch":
         needs = "cannot serve this head" if pools_padding else "needs trim"
         raise ValueError(f"padding='sketch' {needs}: it does not compute the padding's frames")
@@ -146,7 +141,7 @@ def _trim(given: _Given) -> bool:
 
 
 def _window(given: _Given) -> float:
-    front_end, window = given.file.front_end, _seconds("window", given.value)
+    front_end, window = given.file.front_end, checked_seconds("window", given.value)
     rate = front_end.frame_rate
     frames = front_end.context if window is None else round(window * rate)
     if not 1 <= frames <= front_end.max_context:
@@ -207,7 +202,10 @@ def _spans(given: _Given) -> list[list[float | None]] | None:
         raise TypeError(
             f"spans must be pairs of seconds, such as [(0, 1.5)], got {given.value!r:.60}"
         ) from None
-    spans = [[_seconds("a span's start", a) or 0.0, _seconds("a span's end", b)] for a, b in pairs]
+    spans = [
+        [checked_seconds("a span's start", a) or 0.0, checked_seconds("a span's end", b)]
+        for a, b in pairs
+    ]
     for start, end in spans:
         if end is not None and end < (start or 0):
             raise ValueError(f"the span from {start:g} s ends before it starts, at {end:g} s")
@@ -227,46 +225,11 @@ def _switch(given: _Given) -> bool:
 
 
 def _time(given: _Given) -> float | None:
-    return _seconds(given.name, given.value)
+    return checked_seconds(given.name, given.value)
 
 
 def _index(given: _Given) -> int | None:
-    return None if given.value is None else _integer(given.name, given.value, least=0)
-
-
-def _parse_layers(text: str) -> Layers:
-    if text == "all":
-        return "all"
-    indices = [int(part) for part in text.removesuffix(",").split(",")]
-    return indices if "," in text else indices[0]
-
-
-def clock_seconds(text: str) -> float | None:
-    """The seconds in a time such as 1:02:03.5, or None if it is not written so."""
-    if not (clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)", text)):
-        return None
-    return 3600 * float(clock[1]) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-
-
-def _parse_time(text: str) -> float:
-    seconds = clock_seconds(text)
-    return float(text) if seconds is None else seconds
-
-
-_TIME = Text("SECONDS|H:MM:SS", "seconds, or hours:minutes:seconds", _parse_time)
-_LAYERS = Text("K|K,K...|all", "integers such as 3 or 0,3,-1, or all", _parse_layers)
-_POOL = Text(
-    "|".join([*get_args(NamedPool), "N"]),
-    "a name or a number",
-    lambda text: int(text) if text.isdecimal() else text,
-)
-_PADDING = Text(
-    "SECONDS|none|sketch",
-    "a number of seconds, none or sketch",
-    lambda text: text if text in _NAMED_PADDINGS else float(text),
-)
-_SECONDS = Text("SECONDS", "a number of seconds", float)
-_INTEGER = Text("INTEGER", "an integer", int)
+    return None if given.value is None else checked_integer(given.name, given.value, least=0)
 
 
 class EncodeOptions(TypedDict, total=False):
@@ -290,7 +253,7 @@ class EncodeOptions(TypedDict, total=False):
             _layers,
             "Hidden states: 0 is the first block's input, k is block k's output. "
             "A list (0,3,-1) or `all` adds a leading axis.  [default: -1]",
-            _LAYERS,
+            LAYERS,
         ),
     ]
     final_norm: Annotated[
@@ -307,7 +270,7 @@ class EncodeOptions(TypedDict, total=False):
             None,
             _pool,
             "Remove the frame axis, or average each N frames.",
-            _POOL,
+            POOL,
         ),
     ]
     padding: Annotated[
@@ -317,7 +280,7 @@ class EncodeOptions(TypedDict, total=False):
             _padding,
             "Pad by this much, not to the model's context. Much faster on short clips, "
             "but the features differ; `sketch` keeps them close.",
-            _PADDING,
+            PADDING,
         ),
     ]
     trim: Annotated[bool, Option(True, _trim, "Drop the padding's frames.  [default: trim]")]
@@ -327,13 +290,13 @@ class EncodeOptions(TypedDict, total=False):
             None,
             _window,
             "Cut long audio into windows this long.  [default: the model's context]",
-            _SECONDS,
+            SECONDS,
         ),
     ]
     overlap: Annotated[
         float,
         Option(
-            0.0, _overlap, "Left context that each later window re-reads.  [default: 0]", _SECONDS
+            0.0, _overlap, "Left context that each later window re-reads.  [default: 0]", SECONDS
         ),
     ]
     lookahead: Annotated[
@@ -342,7 +305,7 @@ class EncodeOptions(TypedDict, total=False):
             0.0,
             _lookahead,
             "Right context: each window but the last leaves this much to the next.  [default: 0]",
-            _SECONDS,
+            SECONDS,
         ),
     ]
     hop: Annotated[
@@ -351,19 +314,19 @@ class EncodeOptions(TypedDict, total=False):
             None,
             _hop,
             "Compute the frames this much at a time, each piece from the last window.",
-            _SECONDS,
+            SECONDS,
         ),
     ]
     spans: Annotated[Spans | None, Option(None, _spans)]
-    start: Annotated[float | None, Option(None, _time, "Where the segment to embed starts.", _TIME)]
-    end: Annotated[float | None, Option(None, _end, "Where it ends.", _TIME)]
+    start: Annotated[float | None, Option(None, _time, "Where the segment to embed starts.", TIME)]
+    end: Annotated[float | None, Option(None, _end, "Where it ends.", TIME)]
     channel: Annotated[
         int | None,
-        Option(None, _index, "One channel, from 0.  [default: the mean of all]", _INTEGER),
+        Option(None, _index, "One channel, from 0.  [default: the mean of all]", INTEGER),
     ]
     track: Annotated[
         int | None,
-        Option(None, _index, "One sound track, from 0.  [default: the first]", _INTEGER),
+        Option(None, _index, "One sound track, from 0.  [default: the first]", INTEGER),
     ]
 
 
@@ -397,32 +360,7 @@ def with_those_of(audio: Any, options: EncodeOptions, sample_rate: int) -> Encod
     merged["start"], merged["end"] = checked_segment(merged["start"], merged["end"], sample_rate)
     if (channel := own.get("channel")) is not None:
         is_whole = isinstance(channel, float) and channel.is_integer()
-        merged["channel"] = _integer("channel", int(channel) if is_whole else channel, least=0)
+        merged["channel"] = checked_integer(
+            "channel", int(channel) if is_whole else channel, least=0
+        )
     return cast(EncodeOptions, merged)
-
-
-def checked_segment(
-    start: Any, end: Any, sample_rate: int = SAMPLE_RATE
-) -> tuple[float | None, float | None]:
-    start, end = _seconds("start", start), _seconds("end", end)
-    if end is not None and round(end * sample_rate) <= round((start or 0) * sample_rate):
-        raise ValueError(f"end ({end:g} s) must come after start ({start or 0:g} s)")
-    return start, end
-
-
-def _seconds(name: str, value: Any) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number of seconds, got {value!r}")
-    if value < 0 or not value <= _MAX_SECONDS:
-        raise ValueError(f"{name} must be zero or more seconds, and finite, got {value!s:.40}")
-    return float(value)
-
-
-def _integer(name: str, value: Any, least: float = -math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name}: expected an integer, got {value!r}")
-    if operator.index(value) < least:
-        raise ValueError(f"{name} must be at least {least}, got {value}")
-    return operator.index(value)

@@ -81,10 +81,8 @@ def clips_of(
     shelf: Shelf | None = None,
 ) -> Iterator[Clip]:
     """What the model is fed for each window, and which of it is wanted back."""
-    front_end, rate = file.front_end, file.front_end.sample_rate
+    front_end, rate = front_end_for(file, options), file.front_end.sample_rate
     options = with_those_of(given.audio, options | given.own_options, rate)
-    if options["normalize"] is not None:
-        front_end = front_end.normalising(options["normalize"])
     start, end = options["start"], options["end"]
     with _pass_over(given, options, rate, shelf) as reading:
         name, whole = reading.recording.name, reading.recording.seconds
@@ -98,7 +96,7 @@ def clips_of(
                 raise AudioError(
                     f"{name}: {len(window.samples)} samples at {rate / 1000:g} kHz are too few "
                     f"for one frame of {file.model.architecture}, which takes "
-                    f"{front_end.window_samples(1)}"
+                    f"{front_end.least_samples}"
                 )
             if spans:
                 spans.seconds = given.seconds
@@ -177,6 +175,12 @@ def _clip_of(
     if last > first:
         rows = range(first * front_end.rows_per_frame, last * front_end.rows_per_frame)
         yield PlacedClip(values, rows, name=name, first_frame=kept.start, spans=spans)
+
+
+def front_end_for(file: ModelFile, options: EncodeOptions) -> FrontEnd:
+    front_end = file.front_end.unhalved if options["final_norm"] is False else file.front_end
+    normalize = options["normalize"]
+    return front_end if normalize is None else front_end.normalising(normalize)
 
 
 def selection_for(model: SpeechModel, options: EncodeOptions) -> Selection:

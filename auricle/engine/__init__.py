@@ -2,13 +2,29 @@
 
 from .compiled import compile
 from .graph.module import Module, Parameter
-from .graph.ops import attention, conv1d, gelu, layer_norm, linear, rms_norm, sigmoid, silu, softmax
+from .graph.ops import (
+    attention,
+    conv1d,
+    gelu,
+    glu,
+    layer_norm,
+    linear,
+    relu,
+    rms_norm,
+    sigmoid,
+    silu,
+    softmax,
+    sqrt,
+    tanh,
+)
+from .graph.reductions import mean, sum
 from .graph.rotary import rotary
 from .graph.tensor import (
     Tensor,
     add,
     concatenate,
     constant,
+    divide,
     matmul,
     multiply,
     repeat,
@@ -27,11 +43,15 @@ __all__ = [
     "concatenate",
     "constant",
     "conv1d",
+    "divide",
     "gelu",
+    "glu",
     "layer_norm",
     "linear",
     "matmul",
+    "mean",
     "multiply",
+    "relu",
     "repeat",
     "reshape",
     "rms_norm",
@@ -40,5 +60,8 @@ __all__ = [
     "silu",
     "slice_axis",
     "softmax",
+    "sqrt",
+    "sum",
+    "tanh",
     "transpose",
 ]

@@ -20,6 +20,7 @@ class CompiledModule:
     """Call it with arrays. It returns a float32 array, or a tuple if the module returns several.
 
     Each new set of input shapes builds a plan. `close()`, or a `with` block, frees the memory.
+    A pickle holds the module and its weights.
     """
 
     def __init__(
@@ -32,7 +33,8 @@ class CompiledModule:
         # Copied, because the device reads them only when a plan first needs them.
         arrays = {name: as_floats(name, values).copy() for name, values in weights.items()}
         check_weights(module, {name: a.shape for name, a in arrays.items()}, type(module).__name__)
-        self._module = module
+        self._module, self._execution = module, execution
+        self._weights: Mapping[str, Floats] | None = arrays
         self._session = Session(module, arrays, execution)
         self._returns_several: dict[object, bool] = {}
 
@@ -44,12 +46,18 @@ class CompiledModule:
 
     def close(self) -> None:
         self._session.close()
+        self._weights = None
 
     def __enter__(self) -> CompiledModule:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._weights is None:
+            raise ValueError("the model is closed")
+        return CompiledModule, (self._module, self._weights, self._execution)
 
     def _run(self, arrays: Sequence[Floats]) -> Any:
         shapes = tuple(array.shape for array in arrays)

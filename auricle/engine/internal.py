@@ -7,11 +7,10 @@ from .graph.ops import (
     check_at_least,
     derive,
     positions_for,
-    relu,
-    tanh,
     time_norm,
     with_mild_scores,
     with_relative_bias,
+    with_relative_keys,
 )
 from .graph.packing import Clip
 from .graph.precision import Finer, with_finer
@@ -42,12 +41,11 @@ __all__ = [
     "device_name",
     "devices",
     "positions_for",
-    "relu",
     "run_stepwise",
     "sketched",
-    "tanh",
     "time_norm",
     "with_finer",
     "with_mild_scores",
     "with_relative_bias",
+    "with_relative_keys",
 ]

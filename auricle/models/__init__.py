@@ -1,12 +1,25 @@
 """The model families, one to a file."""
 
 from .base import SpeechModel
-from .wav2vec2 import Hubert, Wav2Vec2
+from .data2vec import Data2VecAudio
+from .qwen2_audio import Qwen2Audio
+from .wav2vec2 import Hubert, UniSpeechSat, Wav2Vec2
+from .wav2vec2_bert import Wav2Vec2Bert
 from .wavlm import WavLM
 from .whisper import Whisper
 
-__all__ = ["FAMILIES", "SpeechModel", "Whisper"]
+__all__ = ["FAMILIES", "SpeechModel"]
 
 FAMILIES: dict[str, type[SpeechModel]] = {
-    family.architecture: family for family in (Whisper, Wav2Vec2, Hubert, WavLM)
+    family.architecture: family
+    for family in (
+        Whisper,
+        Qwen2Audio,
+        Wav2Vec2,
+        Hubert,
+        WavLM,
+        UniSpeechSat,
+        Data2VecAudio,
+        Wav2Vec2Bert,
+    )
 }

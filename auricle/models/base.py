@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from types import MappingProxyType, NoneType
 from typing import Any, ClassVar, get_args, get_type_hints
 
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ..aliases import Floats
 from ..audio.features.front_end import FrontEnd
 from ..engine import Module, Tensor
-from ..engine.internal import Finer, with_finer
+from ..engine.internal import Clip, Finer, with_finer
 from ..modules.heads import Head
 
 # Several times any published encoder's. A config is checked before anything is built from it.
@@ -117,7 +117,9 @@ class SpeechModel(Module, ABC):
     final_norm: Module | None
     # Whether the last of transformers' `hidden_states` has that norm, unless a config says.
     lists_last_state_normed: ClassVar[bool] = True
-    # Each is called with the hidden states, and with the last after any final norm.
+    # Whether its last step makes one frame of each two rows. Its front end is then `Halved`.
+    halves = False
+    # Each is called with the hidden states, and with the last when it is finished.
     outputs: Mapping[str, Module] = MappingProxyType({})
 
     def __init__(self, config: Any) -> None:
@@ -130,9 +132,26 @@ class SpeechModel(Module, ABC):
     def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
         """The input to the first block, then each block's output."""
 
+    def halved(self, state: Tensor) -> Tensor:
+        """A state with a row for each frame."""
+        return state
+
+    def finished(self, state: Tensor) -> Tensor:
+        """What follows the last block."""
+        return self.final_norm(self.halved(state)) if self.final_norm else self.halved(state)
+
+    def suited_to(self, clip: Clip) -> SpeechModel:
+        """Itself, or a lasting twin with the same parameters, if this clip needs another graph."""
+        return self
+
     @property
     def head(self) -> Head | None:
         return head if isinstance(head := self.outputs.get(HEAD), Head) else None
+
+    @property
+    def head_pools_padding(self) -> bool:
+        """Whether transformers' clip head takes in the frames that `trim` would drop."""
+        return False
 
     def is_delicate(self, values: Floats) -> bool:
         """Whether the model magnifies rounding more on this input than on most."""
@@ -143,9 +162,11 @@ class SpeechModel(Module, ABC):
         return []
 
     def state_name(self, layer: int, final_norm: bool | None = None) -> str:
-        """By default only the last state has the final norm."""
-        is_normed = layer == self.config.layers if final_norm is None else final_norm
-        return f"state {layer}, normed" if is_normed and self.final_norm else f"state {layer}"
+        """By default only the last state is finished. `False` leaves any as its block wrote it."""
+        is_finished = layer == self.config.layers if final_norm is None else final_norm
+        if is_finished and (self.final_norm or self.halves):
+            return f"state {layer}, finished"
+        return f"state {layer}, halved" if self.halves and final_norm is None else f"state {layer}"
 
     def __call__(
         self, x: Tensor, names: Sequence[str] = (), is_delicate: bool = False
@@ -164,14 +185,15 @@ class SpeechModel(Module, ABC):
     def _named_outputs(self, x: Tensor, needed: Collection[str]) -> Iterator[tuple[str, Tensor]]:
         states = []
         for layer, state in enumerate(self.hidden_states(x)):
-            normed = self.final_norm(state) if self.final_norm else state
-            yield self.state_name(layer, False), state
-            yield self.state_name(layer, True), normed
+            finished = self.finished(state)
+            yield f"state {layer}", state
+            yield f"state {layer}, halved", self.halved(state)
+            yield f"state {layer}, finished", finished
             is_last = layer == self.config.layers
-            states.append(normed if is_last and self.config.head_sums_normed_state else state)
+            states.append(finished if is_last and self.config.head_sums_normed_state else state)
         for name, module in self.outputs.items():
             if name in needed:
-                yield name, module(states, normed)
+                yield name, module(states, finished)
 
 
 @dataclass(frozen=True)
@@ -182,8 +204,10 @@ class Selection:
     names: tuple[str, ...]
     is_delicate: bool = False
 
-    def suited_to(self, values: Floats) -> Selection:
-        return replace(self, is_delicate=self.model.is_delicate(values))
+    def suited_to(self, clip: Clip) -> Selection:
+        return Selection(
+            self.model.suited_to(clip), self.names, self.model.is_delicate(clip.values)
+        )
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         return self.model(x, self.names, self.is_delicate)

@@ -16,7 +16,7 @@ def outputs_for(config: Config) -> dict[str, heads.Head]:
             return {}
         case "projection", (width,):
             head: heads.Head = heads.Projection(dim, width)
-        case "ctc" | "frame classifier", (classes,):
+        case "ctc" | "frame classifier" | "projector", (classes,):
             head = heads.FrameClassifier(dim, classes, states)
         case "clip classifier", (width, classes):
             head = heads.ClipClassifier(dim, width, classes, states)

@@ -1,21 +1,24 @@
-"""wav2vec 2.0 (Baevski et al., 2020), and HuBERT, whose encoder is the same."""
+"""wav2vec 2.0 (Baevski et al., 2020), and the families whose encoder is the same."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from numpy.typing import ArrayLike
 
 from ..aliases import Floats
 from ..audio import SAMPLE_RATE
 from ..audio.features.waveform import USUAL_INPUT_EPS, Waveform, has_hush
-from ..engine import Module, Parameter, Tensor, gelu
+from ..engine import Module, Parameter, Tensor, gelu, relu
 from ..engine.internal import Finer, time_norm
-from ..modules import Attention, Conv1d, LayerNorm, Linear, TransformerLayer
+from ..modules import Attention, Conv1d, FeedForward, LayerNorm, Linear, TransformerLayer
 from .base import Config, SpeechModel, stored_as
 from .heads import outputs_for
+
+_LOWEST_RATE = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,13 +34,18 @@ class Wav2Vec2Config(Config):
     position_kernel: int = stored_as("encoder.position.kernel_size")
     position_groups: int = stored_as("encoder.position.group_count")
     pre_norm: bool = stored_as("encoder.pre_norm")
+    sample_rate: int = stored_as("extractor.sample_rate", since=2, default=SAMPLE_RATE)
+    # That of MMS's language adapters, if it has them.
+    adapter_dim: int = stored_as("encoder.adapter_length", since=2, default=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.sample_rate < _LOWEST_RATE:
+            raise ValueError(f"a sample rate of {self.sample_rate} is under {_LOWEST_RATE} Hz")
         kernels, strides = self.conv_kernels, self.conv_strides
         if not len(self.conv_dims) == len(kernels) == len(strides):
             raise ValueError(f"{self.conv_dims}, {kernels} and {strides} differ in length")
-        if any(map(int.__lt__, kernels, strides)) or self.receptive_field > SAMPLE_RATE:
+        if any(map(int.__lt__, kernels, strides)) or self.receptive_field > self.sample_rate:
             raise ValueError(
                 f"kernels {kernels} at strides {strides} skip samples, or span over 1 s"
             )
@@ -72,6 +80,23 @@ class ExtractorLayer(Module):
         return gelu(self.norm(x) if self.norm else x)
 
 
+class LanguageAdapter(Module):
+    """MMS's (Pratap et al., 2023), after each block."""
+
+    def __init__(self, dim: int, hidden_dim: int) -> None:
+        self.norm, self.mlp = LayerNorm(dim), FeedForward(dim, hidden_dim, activation=relu)
+        self.mlp.up.weight.quantizable = self.mlp.down.weight.quantizable = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x + self.mlp(self.norm(x))
+
+
+def position_convolution(config: Wav2Vec2Config) -> Conv1d:
+    dim, kernel = config.dim, config.position_kernel
+    same_length = (kernel // 2, (kernel - 1) // 2)
+    return Conv1d(dim, dim, kernel, padding=same_length, groups=config.position_groups)
+
+
 class Wav2Vec2(SpeechModel):
     """Takes samples of shape (batch, time, 1)."""
 
@@ -82,16 +107,13 @@ class Wav2Vec2(SpeechModel):
 
     def __init__(self, config: Wav2Vec2Config) -> None:
         super().__init__(config)
-        dim, extracted, kernel = config.dim, config.conv_dims[-1], config.position_kernel
+        dim, extracted = config.dim, config.conv_dims[-1]
         self.extractor = [ExtractorLayer(config, index) for index in range(len(config.conv_dims))]
         self.projection_norm = (
             LayerNorm(extracted, eps=config.eps) if config.projection_norm else None
         )
         self.projection = Linear(extracted, dim)
-        same_length = (kernel // 2, (kernel - 1) // 2)
-        self.positions = Conv1d(
-            dim, dim, kernel, padding=same_length, groups=config.position_groups
-        )
+        self.positions = self.new_positions()
         # It comes after the blocks of a pre-norm model, and before those of a post-norm one.
         self.norm = LayerNorm(dim, eps=config.eps)
         self.final_norm = self.norm if config.pre_norm else None
@@ -106,7 +128,12 @@ class Wav2Vec2(SpeechModel):
             )
             for _ in range(config.layers)
         ]
+        adapted = self.blocks if config.adapter_dim else ()
+        self.adapters = [LanguageAdapter(dim, config.adapter_dim) for _ in adapted]
         self.outputs = outputs_for(config)
+
+    def new_positions(self) -> Module:
+        return position_convolution(self.config)
 
     def new_attention(self) -> Module:
         return Attention(self.config.dim, self.config.heads)
@@ -119,16 +146,16 @@ class Wav2Vec2(SpeechModel):
         if not self.config.pre_norm:
             x = self.norm(x)
         yield x
-        for block in self.blocks:
-            x = block(x)
+        for block, adapter in zip_longest(self.blocks, self.adapters):
+            x = adapter(block(x)) if adapter else block(x)
             yield x
 
     def is_delicate(self, values: Floats) -> bool:
-        return has_hush(values[:, 0], SAMPLE_RATE)
+        return has_hush(values[:, 0], self.config.sample_rate)
 
     def finer_products(self, is_delicate: bool) -> list[Finer]:
         # Over a hush the rows round alike, and an error in any early product tips them together.
-        early = ("extractor.*", "projection", "positions", "blocks.[012].*") if is_delicate else ()
+        early = ("extractor.*", "projection", "positions*", "blocks.[012].*") if is_delicate else ()
         # The first filters reject a tone or hum, and their norm brings up any rounding.
         # The last convolutions have few rows, so float32 costs little there. The first blocks'
         # scores reach thousands.
@@ -144,8 +171,14 @@ class Wav2Vec2(SpeechModel):
     def front_end(self, weights: Mapping[str, ArrayLike]) -> Waveform:
         config, hop = self.config, math.prod(self.config.conv_strides)
         overhang = config.receptive_field - hop
-        return Waveform(SAMPLE_RATE, hop, overhang, config.normalises_input, config.input_eps)
+        return Waveform(
+            config.sample_rate, hop, overhang, config.normalises_input, config.input_eps
+        )
 
 
 class Hubert(Wav2Vec2):
     architecture = "hubert"
+
+
+class UniSpeechSat(Wav2Vec2):
+    architecture = "unispeech-sat"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
+from ..audio.features.front_end import FrontEnd
 from ..audio.features.log_mel import FFT_BINS, PaddedLogMel
 from ..engine import Parameter, Tensor, gelu
 from ..engine.internal import Finer, positions_for, with_mild_scores
@@ -66,6 +67,11 @@ class Whisper(SpeechModel):
             x = block(x)
             yield x
 
+    @property
+    def head_pools_padding(self) -> bool:
+        # Its classifier was trained on the mean of a whole window.
+        return bool(self.head and self.head.pool)
+
     def finer_products(self, is_delicate: bool) -> list[Finer]:
         # In a few frames, all later blocks magnify an early error. The deep models do so far more.
         early = ("conv?", "blocks.0.attention.*")
@@ -75,5 +81,5 @@ class Whisper(SpeechModel):
             rules.append(Finer("fast", "*.mlp.down", "fine"))
         return rules
 
-    def front_end(self, weights: Mapping[str, ArrayLike]) -> PaddedLogMel:
+    def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd:
         return PaddedLogMel(weights["mel_filters"], self.config.context)

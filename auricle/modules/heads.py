@@ -11,8 +11,8 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from ..aliases import Floats
-from ..engine import Module, Parameter, Tensor, linear
-from ..engine.internal import derive, relu, tanh
+from ..engine import Module, Parameter, Tensor, linear, relu, tanh
+from ..engine.internal import derive
 from .layers import Conv1d, Linear
 
 

@@ -10,6 +10,8 @@ from .layers import Gelu, LayerNorm, Linear, Rotary
 
 
 class FeedForward(Module):
+    """`activation` is a function of a tensor, to take the place of GELU."""
+
     def __init__(
         self,
         dim: int,
@@ -17,9 +19,10 @@ class FeedForward(Module):
         *,
         approximate: Approximation = "none",
         bias: bool = True,
+        activation: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self.up = Linear(dim, hidden_dim, bias=bias)
-        self.activation = Gelu(approximate)
+        self.activation = activation or Gelu(approximate)
         self.down = Linear(hidden_dim, dim, bias=bias)
 
     def __call__(self, x: Tensor) -> Tensor:

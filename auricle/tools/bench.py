@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from ..aliases import Floats
-from ..audio import SAMPLE_RATE
 from ..encoding.encoder import Encoder, model_file_of, runner_of
 from ..encoding.options import checked_options
 from ..encoding.pipeline import Input, clips_of, selection_for
@@ -102,7 +101,7 @@ class Benchmark:
                 "p95_ms": 1000 * p95,
                 "gops": operations / p50 / 1e9,
                 "peak_gops": float(np.median([peak for _, peak in rounds])) or None,
-                "times_real_time": len(trial.samples) / SAMPLE_RATE / p50,
+                "times_real_time": trial.seconds / p50,
                 "peak_memory_mib": peak_memory() / 2**20,
             }
             return row | ({"profile": trial.profile(self.runs)} if profile else {}), features
@@ -115,8 +114,12 @@ class _Trial:
         self._encoder = Encoder(Source(benchmark.model), execution, file)
         self.opening_seconds = time.perf_counter() - started
         self.runner = runner_of(self._encoder)
-        self.samples = speech(file.front_end.context / file.front_end.frame_rate)
-        self._options = checked_options(file, {"sample_rate": SAMPLE_RATE})
+        self.seconds, rate = (
+            file.front_end.context / file.front_end.frame_rate,
+            file.front_end.sample_rate,
+        )
+        self.samples = speech(self.seconds, rate)
+        self._options = checked_options(file, {"sample_rate": rate})
         self._selection, self._clips = selection_for(file.model, self._options), self._front_end()
 
     def run(self) -> Floats:

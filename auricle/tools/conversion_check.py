@@ -46,8 +46,8 @@ def _features(file: ModelFile, samples: Floats) -> Floats:
     def stages(x: Tensor) -> Iterator[Tensor]:
         for state in model.hidden_states(x):
             yield state
-        if model.final_norm:
-            yield model.final_norm(state)
+        if (finished := model.finished(state)) is not state:
+            yield finished
 
     # A block at a time, so that converting a large model never needs the memory to run it.
     features = run_stepwise(model, file.tensors, _EXACT, stages, clip.values[None])

@@ -39,14 +39,16 @@ def plot_audio(encoder: Encoder, audio: Path, output: Path, options: Mapping[str
         raise ValueError("a plot by time needs the audio's own frames: drop --pool and --no-trim")
     start = checked["start"] or 0
     end = min(checked["end"] or np.inf, start + MAX_SECONDS + 1)
-    samples = read_samples(audio, start=start, end=end, channel=checked["channel"])
+    samples = read_samples(
+        audio, start=start, end=end, channel=checked["channel"], track=checked["track"]
+    )
     if len(samples) > MAX_SECONDS * SAMPLE_RATE:
         raise ValueError(
             f"{audio}: is longer than {MAX_SECONDS} s; pick a part with --start and --end"
         )
     layers = np.atleast_1d(checked["layers"]).tolist()
-    whole: Any = {**options, "start": None, "end": None, "channel": None, "layers": layers}
-    states = encoder.encode(samples, sample_rate=SAMPLE_RATE, **whole)
+    every_layer: Any = {**options, "layers": layers}
+    states = encoder.encode(audio, **every_layer)
     mel = LogMel(mel_filters(80))(samples, max(len(samples), 2 * HOP))
 
     with matplotlib.rc_context(_STYLE):

@@ -37,9 +37,9 @@ def with_random_weights(model: SpeechModel) -> ModelFile:
     return ModelFile(model, tensors)
 
 
-def speech(seconds: float) -> Floats:
+def speech(seconds: float, rate: int = SAMPLE_RATE) -> Floats:
     """The sample, repeated to this length."""
-    return np.resize(read_samples(SAMPLE), round(seconds * SAMPLE_RATE))
+    return np.resize(read_samples(SAMPLE, rate), round(seconds * rate))
 
 
 def telephone_sounds() -> list[Floats]:

@@ -55,6 +55,10 @@ class _Found(NamedTuple):
 
 
 def open_model(source: Source) -> ModelFile:
+    if source.adapter:
+        from .languages import in_language
+
+        return in_language(open_model(replace(source, adapter=None)), source)
     if source.path and is_gguf(source.path):
         return read_gguf(MappedFile(source.path))
     entry = _entry_path(source)

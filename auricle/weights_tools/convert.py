@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import ModelError
 from .importing import import_model
+from .languages import in_language
 from .model_file import ModelFile, write_model
 from .sources.source import Source
 from .storage_types import requested_types, weight_type_named
@@ -21,22 +22,22 @@ def convert(
     dtype: str = "f16",
     revision: str | None = None,
     base: str | os.PathLike[str] | None = None,
+    adapter: str | None = None,
 ) -> Path:
     """Writes the encoder of a hub id, checkpoint or GGUF file to `output`, and returns that path.
 
     `dtype` is f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0, or q6_k to q2_k. `base` replaces the
-    base model that a LoRA adapter names.
+    base model that a LoRA adapter names. `adapter` is one of an MMS checkpoint's languages.
     """
-    with converting(source, Path(output), dtype, revision, base):
+    with converting(Source.parse(source, revision, adapter), Path(output), dtype, base):
         return Path(output)
 
 
 @contextmanager
 def converting(
-    source: str | os.PathLike[str],
+    source: Source,
     output: Path,
     dtype: str,
-    revision: str | None,
     base: str | os.PathLike[str] | None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Iterator[ModelFile]:
@@ -46,8 +47,8 @@ def converting(
         raise ValueError("a model cannot be written to stdout; name a file")
     if output.is_dir() or not output.absolute().parent.is_dir():
         raise ModelError(f"{output}: cannot be written: it is a folder, or its folder is missing")
-    sources = Source.parse(source, revision), Source.parse(base) if base else None
-    with closing(import_model(*sources)) as model:
+    imported = import_model(source, Source.parse(base) if base else None)
+    with closing(in_language(imported, source)) as model:
         if output.exists() and any(_is_part_of(output, file.path) for file in model.files):
             raise ModelError(f"{output}: is part of the source; choose another output")
         write_model(model, requested_types(model, wanted), output, progress)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from .name_maps.heads import FoundHead, find_head
 from .name_maps.other_layouts import with_published_config, with_usual_names
 from .sources import lora, other_engines
 from .sources.finding import find_weights, read_checkpoint
-from .sources.folders import Folder, HubFolder, LocalFolder
+from .sources.folders import Folder, LocalFolder, place_of
 from .sources.source import Source
 
 # No type stores more. A checkpoint past this has pointed many tensors at the same bytes.
@@ -35,7 +34,7 @@ def import_model(source: Source, base: Source | None = None) -> ModelFile:
     """`base` replaces the base model that an adapter names."""
     if base and is_gguf(base.path):
         raise ModelError(f"{base.name}: a base model must be a checkpoint, not a GGUF file")
-    folder, file = _place_of(source)
+    folder, file = place_of(source)
     if is_gguf(file) and file and not base:
         model = read_gguf(MappedFile(file))
         return replace(model, origin={**model.origin, **folder.origin()})
@@ -47,27 +46,18 @@ def import_model(source: Source, base: Source | None = None) -> ModelFile:
         return _as_model(_open(folder, file), None, folder.origin())
 
     adapter = lora.read_adapter(folder, config)
-    adapter.vocabulary = partial(_vocabulary, folder)
+    adapter.vocabulary = folder.vocabulary
     adapter.settings = folder.json("config.json") or {}
     # transformers prefers whole weights that lie beside an adapter to the base that it names.
     if base or not (checkpoint := _open_folder(folder)):
         base = base or _named_base(source, adapter)
-        base_folder, base_file = _place_of(base)
+        base_folder, base_file = place_of(base)
         if base_folder.find("adapter_config.json") and not base_folder.find("config.json"):
             raise adapter.error(f"has the base {base.name}, which is itself an adapter")
         checkpoint = _open(base_folder, base_file)
         origin = {f"base_{key}": value for key, value in base_folder.origin().items()}
         return _as_model(checkpoint, adapter, folder.origin() | origin)
     return _as_model(checkpoint, adapter, folder.origin())
-
-
-def _place_of(source: Source) -> tuple[Folder, Path | None]:
-    """Its folder, and the file in it if one is named."""
-    if not source.path:
-        return (folder := HubFolder(source)), folder.named_file()
-    if source.path.is_dir():
-        return LocalFolder(source.path), None
-    return LocalFolder(source.path.parent), source.path
 
 
 def _named_base(source: Source, adapter: Checkpoint) -> Source:
@@ -117,16 +107,8 @@ def _open_folder(folder: Folder) -> Checkpoint | None:
     return _described(with_usual_names(checkpoint), config, folder) if checkpoint else None
 
 
-def _vocabulary(folder: Folder) -> dict[str, Any]:
-    """Labels are no reason to refuse a model."""
-    with suppress(ModelError):
-        if symbols := folder.json("vocab.json"):
-            return symbols | (folder.json("added_tokens.json") or {})
-    return {}
-
-
 def _described(checkpoint: Checkpoint, config: dict[str, Any], folder: Folder) -> Checkpoint:
-    checkpoint.config, checkpoint.vocabulary = config, partial(_vocabulary, folder)
+    checkpoint.config, checkpoint.vocabulary = config, folder.vocabulary
     if (preprocessor := folder.json("preprocessor_config.json")) is None:
         # Where transformers 5 saves it for a processor.
         preprocessor = (folder.json("processor_config.json") or {}).get("feature_extractor")

@@ -26,6 +26,8 @@ VERSION_KEY = "auricle.format_version"
 ORIGIN_PREFIX = "auricle.origin."
 # Among the origin's keys: what else the checkpoint held.
 UNUSED_KEY, NOTHING = "unused", "nothing"
+# And the language adapter that was laid over it.
+ADAPTER_KEY = "adapter"
 
 
 @dataclass(frozen=True)

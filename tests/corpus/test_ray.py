@@ -1,5 +1,6 @@
 """Real Ray clusters, on loopback, with usage statistics and the dashboard off."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import auricle
 from auricle.corpus.cluster import PRIVATE_RAY
 
 from ..support import corpora
+from ..support.families import FAMILIES
 from .test_corpus import results_in, write_clip
 
 pytestmark = pytest.mark.ray
@@ -58,6 +60,15 @@ finally:
     cluster.shutdown()
 """
 
+ON_ONE_CLUSTER = """
+import json, sys, ray, auricle
+
+small = {"object_store_memory": 100 << 20, "include_dashboard": False}
+address = ray.init("local", num_cpus=2, **small).address_info["address"]
+for name, options in json.loads(sys.argv[1]):
+    auricle.embed("in", f"ray/{name}", model=name, ray=address, **options)
+"""
+
 
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
@@ -92,6 +103,18 @@ def test_the_command_starts_its_own_ray(corpus, toy):
     assert done.returncode == 1 and "10 embedded" in done.stderr, done.stderr
     for suffix in ("parquet", "parquet.failures.jsonl"):
         assert Path(f"ray.{suffix}").read_bytes() == Path(f"local.{suffix}").read_bytes()
+
+
+def test_every_family(corpus):
+    corpus(2)
+    jobs = [(name, {"adapter": "fra"} if name == "mms" else {}) for name in FAMILIES]
+    for name, options in jobs:
+        model = FAMILIES[name].make().save(Path(name))
+        assert auricle.embed("in", f"local/{name}", model=model, **options).embedded == 2
+    command = [sys.executable, "-c", ON_ONE_CLUSTER, json.dumps(jobs)]
+    subprocess.run(command, env=os.environ | PRIVATE_RAY, check=True, timeout=400)
+    for name in FAMILIES:
+        assert results_in(f"ray/{name}") == results_in(f"local/{name}")
 
 
 def test_segments_in_context_and_shards(corpus, encoder):

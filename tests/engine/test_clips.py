@@ -20,10 +20,9 @@ from auricle.engine.internal import (
     ClipRunner,
     Execution,
     positions_for,
-    relu,
-    tanh,
     time_norm,
     with_relative_bias,
+    with_relative_keys,
 )
 
 from ..support.numpy_reference import error
@@ -45,6 +44,9 @@ class Kit(nn.Module):
         self.same = nn.Conv1d(WIDTH, WIDTH, 3, padding=(2, 0), groups=4)
         self.halving = nn.Conv1d(WIDTH, WIDTH, 3, stride=2, padding=1)
         self.longer = nn.Conv1d(WIDTH, WIDTH, 2, dilation=2, padding=3)
+        self.depthwise = nn.Conv1d(WIDTH, WIDTH, 7, padding=(6, 0), groups=WIDTH)
+        self.sparse = nn.Conv1d(WIDTH, WIDTH, 3, stride=2, dilation=2, padding=3, groups=WIDTH)
+        self.conformer = nn.ConformerLayer(WIDTH, 4, 24, kernel_size=5, behind=6, ahead=2)
         self.attention = nn.Attention(WIDTH, 4)
         self.causal = nn.Attention(WIDTH, 4, key_heads=2, causal=True)
         self.rotary = nn.Attention(WIDTH, 4, rotary=nn.Rotary())
@@ -70,11 +72,14 @@ CASES = {
     "gelu tanh, fused": lambda m, x: x + ops.gelu(m.linear(x), "tanh"),
     "sigmoid": lambda m, x: ops.sigmoid(m.linear(x)),
     "silu": lambda m, x: ops.silu(m.same(x)),
-    "relu": lambda m, x: x + relu(m.same(x)),
-    "tanh": lambda m, x: tanh(m.linear(x)),
+    "relu": lambda m, x: x + ops.relu(m.same(x)),
+    "tanh": lambda m, x: ops.tanh(m.linear(x)),
     "numbers": lambda m, x: 1 - x / 3,
     "a vector on the left": lambda m, x: m.vector * x[..., :1] + x,
     "a constant": lambda m, x: x + ops.constant(np.arange(WIDTH) / 9),
+    "a ratio of roots": lambda m, x: x / ops.sqrt(ops.mean(x * x, -1, keepdims=True)),
+    "a sum over heads": lambda m, x: ops.repeat(ops.sum(heads(x), 2), x.shape) / 2,
+    "glu": lambda m, x: ops.repeat(ops.glu(m.linear(x)), x.shape),
     "softmax": lambda m, x: ops.softmax(x),
     "norm": lambda m, x: m.linear(m.norm(x)),
     "time norm": lambda m, x: time_norm(x, m.vector, m.vector),
@@ -97,6 +102,8 @@ CASES = {
     "causal convolution": lambda m, x: x + m.same(x),
     "strided convolution": lambda m, x: m.halving(x),
     "lengthening convolution": lambda m, x: m.longer(x),
+    "depthwise convolution": lambda m, x: x + ops.silu(m.depthwise(x)),
+    "strided depthwise convolution": lambda m, x: m.sparse(x),
     "two branches": lambda m, x: m.halving(x) + x[:, ::2],
     "differences in time": lambda m, x: m.longer(x)[:, 1:] - m.longer(x)[:, :-1],
     "heads sliced in time": lambda m, x: joined(heads(m.longer(x))[:, 2:-1:2]),
@@ -109,6 +116,10 @@ CASES = {
     "relative bias": lambda m, x: with_relative_bias(
         ops.attention(x, x, x, heads=4), m.biases, x[..., :4]
     ),
+    "relative keys": lambda m, x: with_relative_keys(
+        ops.attention(x, x[:, :-1], x[:, :-1], heads=4), m.matrix[:9, :8], 5
+    ),
+    "conformer": lambda m, x: m.conformer(x),
 }
 
 REFUSED = {
@@ -126,6 +137,8 @@ REFUSED = {
     "a table by row": lambda m, x: x + m.positions[: x.shape[1]],
     "a table joined on": lambda m, x: ops.concatenate([x, ops.constant(np.ones(x.shape))], 2),
     "a sum over time": lambda m, x: ops.constant(np.ones((2, x.shape[1]))) @ x,
+    "a mean over time": lambda m, x: ops.mean(x, 1),
+    "a sum of everything": lambda m, x: ops.sum(x),
     "a kernel from the clips": lambda m, x: ops.conv1d(
         ops.constant(np.ones((1, 40, x.shape[1]))), x
     ),
@@ -225,7 +238,9 @@ def test_a_clip_that_does_not_fit_is_an_error(target, case, length, message):
 
 
 @pytest.mark.parametrize("lowering", ["best", "hopper"])
-@pytest.mark.parametrize("name", ["attention", "causal attention", "rotary attention", "time norm"])
+@pytest.mark.parametrize(
+    "name", ["attention", "causal attention", "rotary attention", "time norm", "conformer"]
+)
 def test_on_tuned_kernels_a_clips_mates_change_none_of_its_bits(tuned_kernels, name, lowering):
     module, random = Kit(CASES[name]), np.random.default_rng(0)
     target = Target("cpu" if lowering == "best" else "emulated", "fast", lowering, 0)
@@ -239,3 +254,8 @@ def test_on_tuned_kernels_a_clips_mates_change_none_of_its_bits(tuned_kernels, n
 @every_target
 def test_causal_attention_over_many_spans_of_keys(target):
     check(target, CASES["causal attention"], [530, 129], (200, 1))
+
+
+@every_target
+def test_a_conformer_over_many_spans_of_keys(target):
+    check(target, CASES["conformer"], [530, 129], (200, 1))

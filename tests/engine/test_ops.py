@@ -1,5 +1,7 @@
 """Each op and layer against NumPy, on every lowering and device."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -20,6 +22,9 @@ SAME_IN_NUMPY = {
     "add broadcasts both": (lambda a, b: a + b, (3, 1, 4, 1), (2, 1, 5)),
     "add to itself": (lambda a: a + a, (9,)),
     "multiply": (lambda a, b: a * b, (4, 1, 3), (6, 3)),
+    "divide": (lambda a, b: a / (b * b + 1), (2, 5, 7), (5, 1)),
+    "divide broadcasts left": (lambda a, b: a / (b * b + 1), (7,), (2, 5, 7)),
+    "a number divided": (lambda a: 3 / (a * a + 1), (4, 3)),
     "numbers": (lambda a, b: 1 - (2 * a + 0.5) / 3 - b, (4, 3), (3,)),
     "matmul": (lambda a, b: a @ b, (5, 7), (7, 3)),
     "matmul broadcasts": (lambda a, b: a @ b, (2, 1, 5, 8), (3, 8, 4)),
@@ -55,6 +60,12 @@ LAYERS = {
         lambda x: 90 * x / (1 + np.exp(-90 * x)),
         (200,),
     ),
+    "relu": (ops.relu, lambda x: np.maximum(x, 0), (3, 37)),
+    "tanh": (ops.tanh, np.tanh, (3, 37)),
+    "tanh, wide range": (lambda x: ops.tanh(x * 90), lambda x: np.tanh(x * 90), (200,)),
+    "sqrt": (lambda x: ops.sqrt(x * x), np.abs, (3, 37)),
+    "glu": (ops.glu, ref.glu, (2, 3, 74)),
+    "glu of a vector, wide range": (lambda x: ops.glu(x * 90), lambda x: ref.glu(x * 90), (400,)),
     "softmax": (ops.softmax, ref.softmax, (2, 3, 37)),
     "transpose": (nn.Transpose((0, 2, 1)), lambda x: x.swapaxes(1, 2), (2, 3, 4)),
     "repeat": (nn.Repeat((2, 6, 4)), lambda x: np.tile(x, (2, 2, 1)), (3, 4)),
@@ -77,6 +88,12 @@ LAYERS = {
     "deep linear": (nn.Linear(1100, 300), lambda x, w: ref.Weights(w).linear(x), (101, 1100)),
     "computed weight": (ops.linear, lambda x, w: x @ w.T, (4, 9), (5, 9)),
     "computed kernel": (ops.conv1d, ref.conv1d, (2, 9, 4), (5, 4, 3)),
+    "computed depthwise kernel": (
+        partial(ops.conv1d, groups=4),
+        partial(ref.conv1d, groups=4),
+        (2, 9, 4),
+        (4, 1, 3),
+    ),
 }
 
 
@@ -85,8 +102,22 @@ def test_layer(target, name):
     target.check(*LAYERS[name])
 
 
+@pytest.mark.parametrize("name", ["sum", "mean"])
+@pytest.mark.parametrize("axis", [None, -1, 0, 2, (3, 1), (0, 1, 2, 3), ()], ids=str)
+def test_reductions(target, name, axis):
+    for keepdims in (False, True):
+        target.check(
+            lambda x, keepdims=keepdims: getattr(ops, name)(x + 1, axis, keepdims=keepdims),
+            lambda x, keepdims=keepdims: np.atleast_1d(
+                getattr(x + 1, name)(axis, keepdims=keepdims)
+            ),
+            (2, 3, 4, 37),
+        )
+
+
+@pytest.mark.parametrize("is_depthwise", [False, True])
 @given(st.data())
-def test_conv1d(target, data):
+def test_conv1d(target, is_depthwise, data):
     def draw(low, high):
         return data.draw(st.integers(low, high))
 
@@ -95,6 +126,8 @@ def test_conv1d(target, data):
     taps, length = draw(1, 5), draw(1, 70)
     assume(length + sum(options["padding"]) > options["dilation"] * (taps - 1))
     channels, outputs = (options["groups"] * draw(1, 20) for _ in range(2))
+    if is_depthwise:
+        channels = outputs = options["groups"] = draw(2, 150)
     target.check(
         nn.Conv1d(channels, outputs, taps, **options),
         lambda x, w: ref.conv1d(x, **w, **options),
@@ -159,6 +192,22 @@ def test_a_value_needed_elsewhere_is_not_fused_away(target):
         return ref.gelu(ref.gelu(product) + product) * normed
 
     target.check(Reuses(), expected, (5, 8))
+
+
+@pytest.mark.parametrize("scale", [0.5, 4, 0.3])
+def test_a_scale_between_a_product_and_a_sum(target, scale):
+    class Step(nn.Module):
+        def __init__(self):
+            self.norm, self.linear = nn.LayerNorm(40), nn.Linear(40, 40)
+
+        def __call__(self, x):
+            return x + self.linear(self.norm(x)) * scale + ops.silu(self.linear(x) * scale) * scale
+
+    def expected(x, weights):
+        norm, linear = (ref.Weights(weights) / name for name in ("norm", "linear"))
+        return x + linear.linear(norm.norm(x)) * scale + ref.silu(linear.linear(x) * scale) * scale
+
+    target.check(Step(), expected, (2, 9, 40))
 
 
 def test_silu_after_a_product(target):

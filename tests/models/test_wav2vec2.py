@@ -6,20 +6,14 @@ import pytest
 import auricle
 from auricle import AudioError, AuricleWarning, ModelError
 
-from ..support import numpy_reference as ref
 from ..support import toys
+from ..support.families import waveform_states as states
 from ..support.numpy_reference import error
 from ..support.targets import every_target
 
 RATE = {"sample_rate": 16000}
 # The toys' frames are 320 samples apart, and each reads this many.
 FIELD = 345
-
-
-def states(toy, clip):
-    if toy.preprocessor["do_normalize"]:
-        clip = (clip - clip.mean()) / np.sqrt(clip.var() + 1e-7)
-    return ref.wav2vec2(toy.tensors, toy.config, clip)
 
 
 @pytest.fixture(scope="module")
@@ -31,11 +25,8 @@ def base(tmp_path_factory):
 
 
 @every_target
-@pytest.mark.parametrize(
-    ("kind", "large"), [("wav2vec2", False), ("hubert", True), ("wavlm", False), ("wavlm", True)]
-)
-def test_every_layer_of_clips_that_share_a_run(target, kind, large, tmp_path):
-    toy = toys.wav2vec2(kind, large)
+def test_a_post_norm_wavlm_on_clips_down_to_one_frame(target, tmp_path):
+    toy = toys.wav2vec2("wavlm")
     clips = [toys.sound(seconds, seed=seed) + 0.1 for seed, seconds in enumerate([1.3, 0.03, 0.7])]
     with target.load(toy.save(tmp_path)) as encoder:
         for clip, result in zip(
@@ -84,10 +75,9 @@ def test_what_does_not_apply_says_so(base):
     "config",
     [
         {"add_adapter": True},
-        {"adapter_attn_dim": 16},
         {"conv_pos_batch_norm": True},
         {"hidden_act": "swish"},
-        {"model_type": "data2vec-audio"},
+        {"model_type": "wav2vec2-conformer"},
     ],
 )
 def test_other_variants_are_refused_by_name(tmp_path, config):

@@ -1,5 +1,6 @@
 """The layers for building other encoders, against NumPy, on every lowering and device."""
 
+import pickle
 import runpy
 
 import numpy as np
@@ -102,6 +103,48 @@ def test_a_query_with_no_key_spreads_no_nan(target):
             function(np.ones((1, 3, 4)), [False, True, True])
 
 
+@every_target
+@pytest.mark.parametrize(
+    ("length", "behind", "ahead", "is_masked"),
+    [(300, 64, 8, False), (9, 64, 8, False), (1, 0, 0, False), (40, 0, 70, False), (9, 2, 1, True)],
+)
+def test_conformer_layer(target, length, behind, ahead, is_masked):
+    mask = np.where(np.arange(length) == 3, -np.inf, 0) if is_masked else 0
+
+    class Layer(nn.ConformerLayer):
+        def __call__(self, x):
+            return super().__call__(x, ops.constant(mask) if is_masked else None)
+
+    def expected(x, weights):
+        w = ref.Weights(weights)
+
+        def half_step(name, x):
+            hidden = (w / f"{name}.up").linear((w / f"{name}_norm").norm(x))
+            return x + (w / f"{name}.down").linear(ref.silu(hidden)) / 2
+
+        normed = (w / "attention_norm").norm(x := half_step("first_mlp", x))
+        q, k, v = ((w / f"attention.{name}").linear(normed) for name in ("query", "key", "value"))
+        relative = ref.scores_of_relative_keys(q, w.get("attention.relative_keys"), behind, length)
+        x = x + (w / "attention.output").linear(ref.attention(q, k, v, 2, mask=relative + mask))
+        gated = ref.glu((w / "convolution.up").linear((w / "convolution_norm").norm(x)))
+        filtered = ref.conv1d(gated, w.get("convolution.filters"), padding=(30, 0), groups=48)
+        x = x + (w / "convolution.down").linear(ref.silu((w / "convolution.norm").norm(filtered)))
+        return (w / "norm").norm(half_step("second_mlp", x))
+
+    target.check(Layer(48, 2, 40, behind=behind, ahead=ahead), expected, (2, length, 48))
+
+
+def test_a_compiled_function_can_be_pickled():
+    layer, x = nn.ConformerLayer(16, 2, 8), np.random.default_rng(0).normal(size=(1, 7, 16))
+    weights = toys.random_weights({name: p.shape for name, p in layer.parameters().items()})
+    with nn.compile(layer, weights, device="cpu", precision="exact", threads=1) as function:
+        expected, stored = function(x), pickle.dumps(function)
+    with pickle.loads(stored) as restored:
+        np.testing.assert_array_equal(restored(x), expected)
+    with pytest.raises(ValueError, match="closed"):
+        pickle.dumps(function)
+
+
 @given(bits=st.integers(1, 8), group_size=st.sampled_from([1, 4, 32]), seed=st.integers(0, 99))
 def test_quantised_values_are_within_half_a_step(bits, group_size, seed):
     weight = np.random.default_rng(seed).normal(size=(3, 64)).astype(np.float32)
@@ -144,6 +187,11 @@ def test_quantized_linear(target):
         (lambda x: nn.quantize(np.ones(64), scales=[1, 2]), r"scales have shape \(2,\)"),
         (lambda x: nn.dequantize(np.full(64, 16), [1], [0]), "from 0 to 15"),
         (lambda x: nn.Attention(12, 4, key_heads=3), "3 key heads"),
+        (lambda x: nn.ConformerLayer(12, 2, 8, behind=-1), "behind must be"),
+        (lambda x: ops.glu(x[..., :7]), "no two equal halves"),
+        (lambda x: ops.sum(x, (1, -2)), "twice"),
+        (lambda x: ops.mean(x, 3), "mean: .*axis"),
+        (lambda x: x / x[..., :5], "divide: .*broadcast"),
         (lambda x: ops.rotary(x, heads=4), "must be even"),
         (lambda x: ops.attention(x, x, x, heads=2, mask=x), "does not broadcast"),
         (lambda x: ops.attention(x, x[:, :2], x[:, :2], heads=2, causal=True), "at least 5 keys"),

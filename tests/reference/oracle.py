@@ -3,10 +3,11 @@
 import json
 import sys
 import traceback
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import corpora
+import families
 import heads
 import librosa
 import numpy as np
@@ -37,11 +38,16 @@ def whisper_states(encoder, audio):
     return np.concatenate([whisper_window(encoder, w)[:, : -(-len(w) // 320)] for w in windows], 1)
 
 
-def save_states(model, audio, output):
+def states_of(whole, model, audio):
     if "whisper" in model:
-        np.save(output, whisper_states(pretrained(model).encoder, audio))
-    else:
-        np.save(output, waveform_states(pretrained(model), model, audio))
+        return whisper_states(whole.encoder, audio)
+    if "w2v-bert" in model:
+        return families.conformer_states(whole, audio)
+    return waveform_states(whole, model, audio)
+
+
+def save_states(model, audio, output):
+    np.save(output, states_of(pretrained(model), model, audio))
 
 
 def waveform_states(model, source, audio):
@@ -63,12 +69,7 @@ def save_rounded(model, audio, output):
     """The states in float32, then with each layer's operands and results in f16, then in bf16."""
     whole = transformers.AutoModel.from_pretrained(model, dtype=torch.float32).eval()
     network = whole.encoder if "whisper" in model else whole
-
-    def states():
-        if "whisper" in model:
-            return whisper_states(network, audio)
-        return waveform_states(network, model, audio)
-
+    states = partial(states_of, whole, model, audio)
     results, hooks = [states()], []
     for layer in network.modules():
         if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d | torch.nn.LayerNorm):
@@ -130,7 +131,7 @@ if __name__ == "__main__":
     for line in sys.stdin:
         name, *arguments = json.loads(line)
         try:
-            answer = {"result": (globals().get(name) or getattr(heads, name))(*arguments)}
+            answer = {"result": (vars(heads) | vars(families) | globals())[name](*arguments)}
         except Exception:
             answer = {"traceback": traceback.format_exc()}
         print(json.dumps(answer), file=answers, flush=True)

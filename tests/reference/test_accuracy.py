@@ -15,7 +15,7 @@ from ..support.numpy_reference import error
 
 pytestmark = pytest.mark.reference
 
-MODELS = "openai/whisper-tiny openai/whisper-base facebook/wav2vec2-base-960h"
+MODELS = "openai/whisper-tiny openai/whisper-base facebook/wav2vec2-base-960h facebook/w2v-bert-2.0"
 # The median clip's error and the worst clip's.
 WHISPER_BUDGETS = {"exact": (1e-4, 1e-4), "fast": (1.5e-3, 5e-3)}
 WAV2VEC2_BUDGETS = {"exact": (3e-4, 3e-4), "fast": (3e-3, 1e-2)}
@@ -119,6 +119,9 @@ def check_budget(oracle, model, files, tmp_path, budgets=None):
         ("WavLMForXVector", False, {}),
         ("WavLMModel", True, {}),
         ("Wav2Vec2ForPreTraining", True, {}),
+        ("Data2VecAudioForCTC", False, {}),
+        ("UniSpeechSatForPreTraining", False, {}),
+        ("UniSpeechSatModel", True, {"num_hidden_layers": 1}),
     ],
 )
 def test_perturbed_weights(oracle, kind, large, options, tmp_path):

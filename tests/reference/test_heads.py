@@ -46,6 +46,8 @@ def test_trained_ctc_logits(oracle, speech_files, tmp_path):
         ("WavLMForAudioFrameClassification", WEIGHTED),
         ("WavLMForXVector", WEIGHTED),
         ("Wav2Vec2ForXVector", WEIGHTED | {"tie_last_hidden_states": True}),
+        ("Data2VecAudioForSequenceClassification", WEIGHTED),
+        ("UniSpeechSatForXVector", WEIGHTED),
         ("ContentVec", {}),
         ("Wav2Vec2ForSpeechClassification", {}),
     ],

@@ -48,7 +48,7 @@ def tiny():
 
 
 def test_every_recipe_has_lengths():
-    assert RECIPES.keys() == LENGTHS.keys() | MODELS.keys()
+    assert RECIPES.keys() == LENGTHS.keys() | MODELS.keys() | {"maskgct"}
 
 
 @pytest.mark.parametrize("name", LENGTHS)
@@ -80,3 +80,14 @@ def test_recipe_of_a_waveform_model(oracle, name, tmp_path):
             assert len(set(expected)) > 2 and np.mean(ours == expected) > 0.999
         else:
             assert error(ours, expected) < 1e-4
+
+
+@pytest.mark.parametrize("seconds", [2.01, 2.02, 33])
+def test_maskgct(oracle, seconds, tmp_path):
+    mean, variance = np.random.default_rng(0).uniform(0.5, 2, (2, 32)).astype(np.float32)
+    np.save(tmp_path / "audio.npy", audio := speech(seconds))
+    places = tmp_path / "model", tmp_path / "audio.npy"
+    oracle("save_maskgct", *places, mean.tolist(), variance.tolist(), tmp_path / "expected.npy")
+    with auricle.load(tmp_path / "model", precision="exact") as encoder:
+        ours = RECIPES["maskgct"](encoder, audio, mean, variance)
+    assert error(ours, np.load(tmp_path / "expected.npy")) < 1e-4

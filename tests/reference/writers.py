@@ -110,7 +110,7 @@ def lora(folder, base=None, safe_serialization=True, **config):
 
 def perturbed_gently(model):
     for name, parameter in model.named_parameters():
-        is_table = "rel_attn" in name or "layer_weights" in name
+        is_table = any(part in name for part in ("rel_attn", "distance_embedding", "layer_weights"))
         spread = 1 if is_table else 0.1 if parameter.squeeze().ndim == 1 else 0.02
         parameter += spread * torch.randn_like(parameter)
     return model

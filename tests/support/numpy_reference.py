@@ -1,7 +1,7 @@
 """The models in plain float64 NumPy, under Hugging Face's names. Shares no code with Auricle."""
 
 import numpy as np
-from scipy.special import erf
+from scipy.special import erf, expit
 
 
 def error(ours, reference):
@@ -18,6 +18,15 @@ def gelu(x):
 
 def gelu_tanh(x):
     return x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
+
+
+def silu(x):
+    return x * expit(x)
+
+
+def glu(x):
+    values, gates = np.split(x, 2, -1)
+    return values * expit(gates)
 
 
 def softmax(x):
@@ -50,6 +59,13 @@ def attention(q, k, v, heads, scale=None, mask=0):
     scores = q @ k.swapaxes(-1, -2) * (width**-0.5 if scale is None else scale)
     mixed = (softmax(scores + mask) @ v).transpose(0, 2, 1, 3)
     return mixed.reshape(*mixed.shape[:2], -1)
+
+
+def scores_of_relative_keys(q, table, behind, keys):
+    """Shaw's, scaled, as (batch, heads, queries, keys)."""
+    places = np.clip(np.arange(keys) - np.arange(q.shape[1])[:, None] + behind, 0, len(table) - 1)
+    by_head = q.reshape(*q.shape[:2], -1, table.shape[1])
+    return np.einsum("bqhc,qkc->bhqk", by_head, table[places]) / np.sqrt(table.shape[1])
 
 
 class Weights:
@@ -93,21 +109,31 @@ def log_mel(samples, length, mels=80):
     return (np.maximum(level, level.max() - 8) + 4) / 4
 
 
-def whisper(tensors, config, mel, final_norm=None):
+def whisper(tensors, config, mel, final_norm=None, prefix="model.encoder.", heard=np.inf):
     """Every hidden state, (layers + 1, batch, frames, dim), of a (batch, mels, time) log-mel."""
-    w = Weights(tensors, "model.encoder.")
+    w = Weights(tensors, prefix)
     x = gelu((w / "conv1").conv(np.swapaxes(mel, 1, 2), padding=1))
     x = gelu((w / "conv2").conv(x, stride=2, padding=1))
     states = [x := x + w.get("embed_positions.weight")[: x.shape[1]]]
+    mask = np.where(np.arange(x.shape[1]) < heard, 0, -np.inf)
     for index in range(config["encoder_layers"]):
         block, heads = w / f"layers.{index}", config["encoder_attention_heads"]
-        x = x + (block / "self_attn").attend((block / "self_attn_layer_norm").norm(x), heads)
+        x = x + (block / "self_attn").attend((block / "self_attn_layer_norm").norm(x), heads, mask)
         hidden = gelu((block / "fc1").linear((block / "final_layer_norm").norm(x)))
         states.append(x := x + (block / "fc2").linear(hidden))
     normed = {None: [len(states) - 1], True: range(len(states)), False: []}[final_norm]
     return np.stack(
         [(w / "layer_norm").norm(x) if i in normed else x for i, x in enumerate(states)]
     )
+
+
+def qwen2_audio(tensors, config, samples):
+    """The states of a whole masked window, cut to the clip's rows; and the tower's output."""
+    tower, heard = config["audio_config"], -(-len(samples) // 320)
+    mel = log_mel(samples, 320 * tower["max_source_positions"], tower["num_mel_bins"])
+    states = whisper(tensors, tower, mel[None], False, "audio_tower.", heard)[:, 0, :heard]
+    pooled = states[-1, : heard // 2 * 2].reshape(heard // 2, 2, -1).mean(1)
+    return states, Weights(tensors, "audio_tower.layer_norm.").norm(pooled)
 
 
 def relative_bias(w, config, length):
@@ -120,8 +146,21 @@ def relative_bias(w, config, length):
     return w.get("encoder.layers.0.attention.rel_attn_embed.weight")[buckets].transpose(2, 0, 1)
 
 
+def positions(w, config, x):
+    def convolved(x, kernel, bias):
+        groups = config["num_conv_pos_embedding_groups"]
+        return conv1d(x, kernel, bias, padding=kernel.shape[2] // 2, groups=groups)[:, : x.shape[1]]
+
+    if config["model_type"] == "data2vec-audio":
+        for layer in (w / f"layers.{n}.conv" for n in range(config["num_conv_pos_embeddings"])):
+            x = gelu(layer_norm(convolved(x, layer.get("weight"), layer.get("bias"))))
+        return x
+    length, direction, bias = map((w / "conv").get, ("weight_g", "weight_v", "bias"))
+    return gelu(convolved(x, length * direction / np.sqrt((direction**2).sum((0, 1))), bias))
+
+
 def wav2vec2(tensors, config, samples):
-    """Every hidden state of one clip, (layers + 1, frames, dim); for HuBERT and WavLM too."""
+    """Every hidden state of one clip, (layers + 1, frames, dim); for its kin too."""
     w, heads = Weights(tensors), config["num_attention_heads"]
     x = np.asarray(samples, np.float64)[None, :, None]
     for index, stride in enumerate(config["conv_stride"]):
@@ -133,14 +172,7 @@ def wav2vec2(tensors, config, samples):
             x = layer_norm(x.swapaxes(1, 2)).swapaxes(1, 2) * norm.get("weight") + norm.get("bias")
         x = gelu(x)
     x = (w / "feature_projection.projection").linear((w / "feature_projection.layer_norm").norm(x))
-    length, direction, bias = map(
-        (w / "encoder.pos_conv_embed.conv").get, ("weight_g", "weight_v", "bias")
-    )
-    kernel = length * direction / np.sqrt((direction**2).sum((0, 1)))
-    groups = config["num_conv_pos_embedding_groups"]
-    x = x + gelu(
-        conv1d(x, kernel, bias, padding=kernel.shape[2] // 2, groups=groups)[:, : x.shape[1]]
-    )
+    x = x + positions(w / "encoder.pos_conv_embed", config, x)
 
     def attend(a, x):
         if config["model_type"] != "wavlm":
@@ -162,5 +194,69 @@ def wav2vec2(tensors, config, samples):
         ):
             norm = (block / norm).norm
             x = x + step(block / part, norm(x)) if pre_norm else norm(x + step(block / part, x))
+        if config.get("adapter_attn_dim"):
+            adapter = block / "adapter_layer"
+            hidden = np.maximum((adapter / "linear_1").linear((adapter / "norm").norm(x)), 0)
+            x = x + (adapter / "linear_2").linear(hidden)
         states.append(x)
     return np.concatenate([*states[:-1], outer.norm(x) if pre_norm else x])
+
+
+def kaldi_filter_bank(samples, mels=80):
+    """(rows, mels), with each band normalised."""
+    rows = 1 + (len(samples) - 400) // 160
+    x = 32768 * np.float64(samples)[160 * np.arange(rows)[:, None] + np.arange(400)]
+    x = x - x.mean(1, keepdims=True)
+    x = x - 0.97 * x[:, [0, *range(399)]]
+    povey = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(400) / 399)) ** 0.85
+    power = np.abs(np.fft.rfft(x * povey, 512)) ** 2
+    low, *bins, high = 1127 * np.log1p(np.r_[20, np.arange(257) * 31.25, 8000] / 700)
+    steps = (np.array(bins)[:, None] - low) / (high - low) * (mels + 1) - np.arange(1, mels + 1)
+    level = np.log(np.maximum(power @ np.maximum(1 - abs(steps), 0), 2.0**-23))
+    return (level - level.mean(0)) / np.sqrt(level.var(0, ddof=1) + 1e-7)
+
+
+def wav2vec2_bert(tensors, config, samples):
+    """Every hidden state of one clip, with any masked last frame; and the model's output."""
+    w, heads, rows = Weights(tensors), config["num_attention_heads"], kaldi_filter_bank(samples)
+    x = np.pad(rows, [(0, len(rows) % 2), (0, 0)]).reshape(1, -1, 160)
+    is_kept = (np.arange(x.shape[1]) < len(rows) // 2)[:, None]
+
+    def feed_forward(f, x, activation=silu):
+        return (f / "output_dense").linear(activation((f / "intermediate_dense").linear(x)))
+
+    def attend(a, x, kept):
+        q, k, v = ((a / f"linear_{name}").linear(x) for name in "qkv")
+        mask, table = (
+            np.where(np.arange(x.shape[1]) < kept, 0, -np.inf),
+            "distance_embedding.weight",
+        )
+        if a.get(table).ndim:
+            behind = config["left_max_position_embeddings"]
+            mask = mask + scores_of_relative_keys(q, a.get(table), behind, x.shape[1])
+        return (a / "linear_out").linear(attention(q, k, v, heads, mask=mask))
+
+    def convolve(c, x):
+        x = glu((c / "pointwise_conv1").conv((c / "layer_norm").norm(x) * is_kept))
+        padding = (config["conv_depthwise_kernel_size"] - 1, 0)
+        x = (c / "depthwise_conv").conv(x, padding=padding, groups=x.shape[-1])
+        return (c / "pointwise_conv2").conv(silu((c / "depthwise_layer_norm").norm(x)))
+
+    x = (w / "feature_projection.projection").linear((w / "feature_projection.layer_norm").norm(x))
+    states = [x := x * is_kept]
+    for b in (w / f"encoder.layers.{index}" for index in range(config["num_hidden_layers"])):
+        x = x + feed_forward(b / "ffn1", (b / "ffn1_layer_norm").norm(x)) / 2
+        x = x + attend(b / "self_attn", (b / "self_attn_layer_norm").norm(x), is_kept.sum())
+        x = x + convolve(b / "conv_module", x)
+        x = x + feed_forward(b / "ffn2", (b / "ffn2_layer_norm").norm(x)) / 2
+        states.append(x := (b / "final_layer_norm").norm(x))
+    if config["add_adapter"]:
+        a, kept = w / "adapter.layers.0", (is_kept.sum() + 1) // 2
+        residual, x = (
+            glu((a / f"{n}_conv").conv((a / f"{n}_layer_norm").norm(x), stride=2, padding=1))
+            for n in ("residual", "self_attn")
+        )
+        x = residual + attend(a / "self_attn", x, kept)
+        x = x + feed_forward(a / "ffn", (a / "ffn_layer_norm").norm(x), lambda x: x.clip(0))
+        x = x[:, :kept]
+    return np.concatenate(states), x[0]

@@ -103,12 +103,14 @@ static norm_spec any_norm(int width) {
                        kind && between(0, 1) ? noise(width, 1) : NULL, 1e-5};
 }
 
-static void check_product(void) {
-    const bool convolves = between(0, 1);
-    const int groups = convolves ? PICK(1, 1, 3) : 1, taps = convolves ? between(2, 4) : 1;
-    const int channels = convolves ? PICK(1, 7, 80) : PICK(3, 15, 16, 17, 129, 256, 531);
-    const int outputs = PICK(5, 16, 33, 259), depth = taps * channels,
-              clips = between(1, MAX_CLIPS);
+/* A depthwise convolution is a product of one channel in each group, with a kernel of its own. */
+static void check_product(bool is_depthwise) {
+    const bool convolves = is_depthwise || between(0, 1);
+    int groups = convolves ? PICK(1, 1, 3) : 1, taps = convolves ? between(2, 4) : 1;
+    int channels = convolves ? PICK(1, 7, 80) : PICK(3, 15, 16, 17, 129, 256, 531);
+    int outputs = PICK(5, 16, 33, 259);
+    if (is_depthwise) groups = PICK(2, 32, 65, 200), taps = PICK(1, 4, 31), channels = outputs = 1;
+    const int depth = taps * channels, clips = between(1, MAX_CLIPS);
     const float scale = ((float[]){1, 1, 1, 1e-24f, 1e24f})[between(0, 4)];
     product_args args = {.input_width = groups * channels,
                          .taps = taps,
@@ -143,11 +145,17 @@ static void check_product(void) {
     for (int group = 0; group < groups; group++)
         auricle_pack_matrix(weight + group * outputs * depth, outputs, depth,
                             panels + group * words);
+    if (is_depthwise) {
+        float *by_tap = blank(taps * groups);
+        for (int i = 0; i < taps * groups; i++) by_tap[i] = weight[i % groups * taps + i / groups];
+        panels = (word *)by_tap;
+    }
     args.input = input, args.input_bounds = in, args.output_bounds = out, args.panels = panels;
     args.bias = between(0, 1) ? noise(args.output_width, scale) : NULL;
     args.finish =
         (finish_spec){any_activation(), between(0, 1) ? noise(count, scale) : NULL, blank(count)};
-    args.work.scratch_words = auricle_product_scratch_words(&args);
+    args.work.scratch_words = is_depthwise ? auricle_depthwise_scratch_words(&args)
+                                           : auricle_product_scratch_words(&args);
 
     double *expected = expectation(count), *x = expectation(width);
     for (int clip = 0; clip < clips; clip++)
@@ -167,7 +175,9 @@ static void check_product(void) {
                 sums[o] = finished(&args.finish, sums[o] + (args.bias ? args.bias[o] : 0),
                                    sums + o - expected);
         }
-    check("product", auricle_product, NULL, &args, args.finish.output, expected, count, TOLERANCE);
+    check(is_depthwise ? "depthwise" : "product",
+          is_depthwise ? auricle_depthwise : auricle_product, NULL, &args, args.finish.output,
+          expected, count, is_depthwise ? 2e-6 : TOLERANCE);
 }
 
 static void check_attention(void) {
@@ -204,6 +214,10 @@ static void check_attention(void) {
                 middle[far] = middle[sloping], middle[-far] = middle[-sloping];
         args.biases = biases;
     }
+    if (between(0, 1)) {
+        args.distances = PICK(1, 9, 73, 300), args.behind = between(0, args.distances - 1);
+        args.by_distance = noise(queries * heads * args.distances, 1);
+    }
     for (int clip = 0; clip < clips; clip++)
         for (int query = asking[clip + 1], place = between(0, 600); query < asking[clip + 2];)
             positions[query++] = place++;
@@ -226,6 +240,12 @@ static void check_attention(void) {
                             -sloping, fmin(sloping, positions[query] - (key - seen[clip + 1])));
                         score += args.gates[query * heads + head] *
                                  args.biases[head * (2 * args.reach + 1) + args.reach + distance];
+                    }
+                    if (args.by_distance) {
+                        const int place = args.behind + key - seen[clip + 1] - positions[query];
+                        const float *own =
+                            args.by_distance + (query * heads + head) * args.distances;
+                        score += args.scale * own[(int)fmax(0, fmin(place, args.distances - 1))];
                     }
                     const double weight = exp(score);
                     total += weight;
@@ -255,6 +275,21 @@ static void check_rows(void) {
                   expected + row * width);
     for (int i = 0; i < count; i++) expected[i] = finished(&args.finish, expected[i], i);
     check("rows", auricle_map_rows, NULL, &args, args.finish.output, expected, count, 2e-6);
+}
+
+static void check_glu(void) {
+    const int width = PICK(3, 16, 37, 512), rows = PICK(0, 1, 33, 100), count = rows * width;
+    int32_t bounds[] = {1, 0, rows};
+    rows_args args = {
+        .input = noise(2 * count, PICK(1, 10, 800)), .bounds = bounds, .width = width};
+    args.finish.output = blank(count);
+
+    double *expected = expectation(count);
+    for (int i = 0; i < count; i++) {
+        const float *value = args.input + i / width * 2 * width + i % width;
+        expected[i] = *value / (1 + exp(-value[width]));
+    }
+    check("glu", auricle_glu, NULL, &args, args.finish.output, expected, count, 2e-6);
 }
 
 static void check_time_norm(void) {
@@ -342,9 +377,11 @@ static void check_prediction(void) {
 
 int main(int argc, char **argv) {
     for (int round = 0; round < (argc > 1 ? atoi(argv[1]) : 20); round++) {
-        check_product();
+        check_product(false);
+        check_product(true);
         check_attention();
         check_rows();
+        check_glu();
         check_time_norm();
         check_prediction();
     }

@@ -47,6 +47,7 @@ def forms(chip):
             output_parts=1,
             head_width=64,
             has_biases=parts == 2,
+            has_distances=parts == 2,
             is_causal=parts == 2,
         )
     sizes = {"width": 1280, "group_width": 1280, "stride": 1280}

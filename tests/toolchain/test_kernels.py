@@ -71,7 +71,7 @@ def check(compiler, name, variant, flags, folder, rounds, emulator=()):
     program = [HERE / "check_kernels.c", "-lm", "-pthread", "-o", folder / "check"]
     tolerance = f"-DTOLERANCE={TOLERANCES[variant.format]}"
     compile_kernels(compiler, name, variant, *flags, tolerance, *program)
-    assert run(*emulator, folder / "check", rounds) == f"{5 * rounds} checks, 0 failures\n"
+    assert run(*emulator, folder / "check", rounds) == f"{7 * rounds} checks, 0 failures\n"
 
 
 @pytest.mark.parametrize("level", ["exact", "fast", "draft"])
@@ -99,7 +99,7 @@ def test_the_installed_libraries(name, tmp_path):
         built = FOLDER.parent / f"{ISAS[name].library(variant)}.so"
         program = [HERE / "check_kernels.c", built, "-lm", "-o", tmp_path / "check"]
         run("gcc", *FLAGS, "-O2", f"-DTOLERANCE={TOLERANCES[variant.format]}", *program)
-        assert run(tmp_path / "check", 40) == "200 checks, 0 failures\n"
+        assert run(tmp_path / "check", 40) == "280 checks, 0 failures\n"
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 
 from ...aliases import Floats, Padding
+
+# For a model that has no context of its own.
+DEFAULT_WINDOW_SECONDS, LONGEST_WINDOW_SECONDS = 30, 120
 
 
 class FrontEnd(ABC):
@@ -25,6 +29,16 @@ class FrontEnd(ABC):
     def window_samples(self, frames: int) -> int:
         return frames * self.hop + self.overhang
 
+    @property
+    def least_samples(self) -> int:
+        """The fewest that give a frame."""
+        return bisect_left(range(self.window_samples(1)), 1, key=self.frames_with_audio)
+
+    @property
+    def unhalved(self) -> FrontEnd:
+        """The same, with a frame for each row of the blocks."""
+        return self
+
     def normalising(self, normalises: bool) -> FrontEnd:
         """The same, but with its samples normalised or not."""
         raise ValueError("normalize does not apply: this model never normalises its samples")
@@ -41,3 +55,29 @@ class FrontEnd(ABC):
 
     @abstractmethod
     def window_rows(self, frames: int) -> int: ...
+
+
+class Halved(FrontEnd):
+    """The same input, for a model whose last step makes one frame of each two rows."""
+
+    def __init__(self, whole: FrontEnd, keeps_odd_row: bool) -> None:
+        self._whole, self._spare = whole, int(keeps_odd_row)
+        self.sample_rate, self.overhang, self.pads = whole.sample_rate, whole.overhang, whole.pads
+        self.hop, self.rows_per_frame = 2 * whole.hop, 2 * whole.rows_per_frame
+        self.context, self.max_context = whole.context // 2, whole.max_context // 2
+
+    @property
+    def unhalved(self) -> FrontEnd:
+        return self._whole
+
+    def __call__(self, samples: Floats, padding: Padding) -> Floats:
+        return self._whole(samples, padding)
+
+    def frames_with_audio(self, samples: int) -> int:
+        return (self._whole.frames_with_audio(samples) + self._spare) // 2
+
+    def frames_from_rows(self, rows: int) -> int:
+        return (self._whole.frames_from_rows(rows) + self._spare) // 2
+
+    def window_rows(self, frames: int) -> int:
+        return self._whole.window_rows(2 * frames)

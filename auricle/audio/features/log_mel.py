@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ...aliases import Floats, Padding
 from .. import SAMPLE_RATE
+from .filter_bank import FilterBank
 from .front_end import FrontEnd
 
 FFT_SIZE, HOP = 400, 160
@@ -27,16 +28,7 @@ def mel_filters(mels: int) -> Floats:
 
 class LogMel:
     def __init__(self, filters: Floats) -> None:
-        # Each filter spans a few bins. A BLAS product would mostly multiply zeros, and leave its
-        # threads spinning on the cores that the encoder needs next.
-        used = [np.flatnonzero(weights) for weights in filters]
-        self._mels, self._taps = len(filters), []
-        for tap in range(max(map(len, used))):
-            # Filters widen with their pitch, so only the highest have many taps.
-            first = next(mel for mel, bins in enumerate(used) if len(bins) > tap)
-            places = [(mel, used[mel][tap : tap + 1]) for mel in range(first, len(filters))]
-            weights = np.array([[filters[mel, bins].sum()] for mel, bins in places], np.float32)
-            self._taps.append((first, np.array([bins.sum() for _, bins in places]), weights))
+        self._bank = FilterBank(filters)
 
     def __call__(self, samples: Floats, length: int) -> Floats:
         """The (length // HOP, mels) log-mel of `samples`, zero-padded to `length`."""
@@ -47,7 +39,7 @@ class LogMel:
 
         # In float64, so that the faintest bins hold signal and not the transform's rounding.
         windowed = np.empty((_FRAMES_AT_ONCE, FFT_SIZE))
-        result = np.empty((length // HOP, self._mels), np.float32)
+        result = np.empty((length // HOP, self._bank.bands), np.float32)
         level = result[: len(frames)]
         for first in range(0, len(frames), _FRAMES_AT_ONCE):
             some = frames[first : first + _FRAMES_AT_ONCE]
@@ -55,10 +47,7 @@ class LogMel:
             windowed[: len(some)] *= _HANN
             parts = np.fft.rfft(windowed[: len(some)]).view(np.float64).astype(np.float32)
             parts *= parts
-            power = np.ascontiguousarray((parts[:, 0::2] + parts[:, 1::2]).T)
-            bands = np.zeros((self._mels, len(some)), np.float32)
-            for lowest, bins, weights in self._taps:
-                bands[lowest:] += weights * power[bins]
+            bands = self._bank(parts[:, 0::2] + parts[:, 1::2])
             np.maximum(bands.T, _SILENCE, out=level[first : first + len(some)])
 
         np.log(level, out=level)
@@ -98,3 +87,26 @@ class PaddedLogMel(FrontEnd):
 
     def window_rows(self, frames: int) -> int:
         return self.rows_per_frame * frames
+
+
+class MaskedLogMel(PaddedLogMel):
+    """For a model whose attention skips the padding: only the rows that its stem reads.
+
+    Those are two for each frame with audio, and one more.
+    """
+
+    pads = False
+
+    def __call__(self, samples: Floats, padding: Padding) -> Floats:
+        rows = self.window_rows(self.frames_with_audio(len(samples)))
+        # Every row that hears the clip has a say in its floor.
+        length = min(rows * HOP + 2 * FFT_SIZE, self.context * self.hop)
+        values = self._log_mel(samples, length)[:rows]
+        # Past the end of a whole window lie the stem's own zeros.
+        return np.pad(values, [(0, rows - len(values)), (0, 0)])
+
+    def frames_from_rows(self, rows: int) -> int:
+        return rows // self.rows_per_frame
+
+    def window_rows(self, frames: int) -> int:
+        return super().window_rows(frames) + 1

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ...aliases import Floats, Padding
-from .front_end import FrontEnd
+from .front_end import DEFAULT_WINDOW_SECONDS, LONGEST_WINDOW_SECONDS, FrontEnd
 
-_DEFAULT_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 30, 120
 _HUSH_TENTHS, _HUSH_DECIBELS = 3, -50
 USUAL_INPUT_EPS = 1e-7
 
@@ -36,8 +35,8 @@ class Waveform(FrontEnd):
     ) -> None:
         self.sample_rate, self.hop, self.overhang = sample_rate, hop, overhang
         self.rows_per_frame = hop
-        self.context = _DEFAULT_WINDOW_SECONDS * sample_rate // hop
-        self.max_context = _LONGEST_WINDOW_SECONDS * sample_rate // hop
+        self.context = DEFAULT_WINDOW_SECONDS * sample_rate // hop
+        self.max_context = LONGEST_WINDOW_SECONDS * sample_rate // hop
         self._normalises, self._eps = normalises, eps
 
     def normalising(self, normalises: bool) -> Waveform:

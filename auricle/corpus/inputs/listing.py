@@ -18,7 +18,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...audio.opening import description_of
-from ...encoding.options import checked_segment
+from ...encoding.quantities import checked_segment
 from ...errors import AuricleWarning, CorpusError
 from ...files import absolute, cause_of
 from ..items import Member

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ...encoding.options import checked_segment
+from ...encoding.quantities import checked_segment
 from . import channels, times
 from .columns import ROLES, TIMES, Columns, roles_of, settles
 from .delimited import layout_of

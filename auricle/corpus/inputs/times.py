@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice, pairwise
 from typing import Any
 
-from ...encoding.options import clock_seconds
+from ...encoding.option_texts import clock_seconds
 from .listing import Cells, Listing, Row
 
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")

@@ -43,9 +43,9 @@ class ProductArgs(Structure):
 class AttentionArgs(Structure):
     _fields_ = _aligned(
         *_fields(Matrix, "queries keys values"),
-        *_fields(c_void_p, "blocks gates biases query_positions"),
+        *_fields(c_void_p, "blocks gates biases by_distance query_positions"),
         ("output", Output),
-        *_fields(c_int, "heads key_heads head_width reach"),
+        *_fields(c_int, "heads key_heads head_width reach distances behind"),
         ("scale", c_float),
     )
 

@@ -114,11 +114,20 @@ def product_run(group_outputs: int, output_parts: int) -> int:
 
 
 def attention(
-    chip: Chip, *, parts: int, output_parts: int, head_width: int, has_biases: bool, is_causal: bool
+    chip: Chip,
+    *,
+    parts: int,
+    output_parts: int,
+    head_width: int,
+    has_biases: bool,
+    has_distances: bool,
+    is_causal: bool,
 ) -> Kernel | None:
     """None if a head is too wide."""
     head_tiles = -(-head_width // DEPTH)
-    is_light = parts == head_tiles == 1 and chip.has_copy_engine and not has_biases
+    is_light = (
+        parts == head_tiles == 1 and chip.has_copy_engine and not (has_biases or has_distances)
+    )
     crews = 3 if is_light else 2
     fixed = parts * head_tiles * crews * _STRIP_BYTES + _BARRIER_BYTES
     stage = parts * head_tiles * _TILE_BYTES
@@ -134,6 +143,7 @@ def attention(
         output_parts=output_parts,
         head_tiles=head_tiles,
         has_biases=has_biases,
+        has_distances=has_distances,
         is_causal=is_causal,
         run=1 if head_width % 2 else 2,
         crews=crews,

@@ -14,7 +14,7 @@ from ...aliases import Ints, Shape
 from ..devices.backend import Backend
 from ..devices.context import Context, Piece, Value, check_fits
 from ..graph.node import Node, derived, feed, packing_of
-from ..graph.op_table import OPS
+from ..graph.op_table import OPS, is_depthwise
 from ..graph.packing import Batch, Packing, Taps
 from ..graph.precision import needs_split_operands
 from ..stock.attention import is_plain_attention
@@ -106,7 +106,7 @@ class CudaLowering(MixedLowering[_Call]):
             return kernels.has_activation(node.op)
         if node.op in ("linear", "conv1d"):
             weights = [node.inputs[name] for name in ("weight", "bias") if name in node.inputs]
-            return all(weight.is_weight for weight in weights)
+            return all(weight.is_weight for weight in weights) and not is_depthwise(node)
         if node.op == "attention":
             return is_plain_attention(node) and self._attention_kernel(node) is not None
         if node.op == "norm":
@@ -169,6 +169,7 @@ class CudaLowering(MixedLowering[_Call]):
             output_parts=node.attrs.get("parts", 0),
             head_width=node.attrs["head_width"],
             has_biases="biases" in node.inputs,
+            has_distances="by_distance" in node.inputs,
             is_causal=node.attrs["causal"],
         )
 
@@ -184,7 +185,10 @@ class CudaLowering(MixedLowering[_Call]):
         if biases := node.inputs.get("biases"):
             relative |= self._operands(node, gates="gates", biases="biases")
             relative["reach"] = biases.shape[1] // 2
-        if biases or node.attrs["causal"]:
+        if by_distance := node.inputs.get("by_distance"):
+            relative |= self._operands(node, by_distance="by_distance")
+            relative |= {"distances": by_distance.shape[-1], "behind": node.attrs["behind"]}
+        if biases or by_distance or node.attrs["causal"]:
             relative["query_positions"] = _Floats(self.positions(node))
         return self._call(
             kernel,

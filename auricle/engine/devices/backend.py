@@ -36,7 +36,8 @@ class Backend:
 
         # GPUs round a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
         self.rounds_operands = not self.is_cpu
-        self._fuses_attention = execution.lowering != "plain" and self.kind not in _COARSE_ATTENTION
+        self.takes_coarse_ops = execution.lowering != "plain"
+        self._fuses_attention = self.takes_coarse_ops and self.kind not in _COARSE_ATTENTION
         if self.kind == "cuda" and _CUDA_F16_SUMS not in os.environ:
             # Lets tensor cores take f16 and sum in float32. ggml reads it at its first product,
             # and aborts if the opposite is set too.

@@ -80,7 +80,7 @@ def attends(node: Node) -> Packing:
     if not (q.packing and k.packing and v.packing):
         raise refusal(node.op, "queries, keys and values must all come from the clips")
     _shared(node.op, k, v, *[q] * node.attrs["causal"])
-    return _shared(node.op, q, node.inputs.get("gates", q))
+    return _shared(node.op, q, *(node.inputs.get(name, q) for name in ("gates", "by_distance")))
 
 
 def _shared(op: str, *operands: Node) -> Packing:

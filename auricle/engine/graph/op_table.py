@@ -51,11 +51,16 @@ OPS = {
     "relu": Op(is_activation=True),
     "sigmoid": Op(is_activation=True),
     "silu": Op(is_activation=True),
+    "sqrt": Op(is_activation=True),
     "tanh": Op(is_activation=True),
     "affine": Op(),
     "add": Op(bounds.combines),
     "multiply": Op(bounds.combines),
+    "divide": Op(bounds.combines),
+    "glu": Op(),
     "softmax": Op(),
+    # Over the last axis, which it leaves with one value.
+    "sum": Op(),
     "norm": Op(finishes=True),
     "time_norm": Op(reads_across=("x",), finishes=True),
     "matmul": Op(bounds.multiplies),
@@ -80,6 +85,12 @@ def op_node(
     """The one way to make an op's node, so that none can lose the clips' bounds."""
     rule, node = OPS[op].bounds, Node(op, shape, inputs, attrs, packing)
     return replace(node, packing=rule(node)) if any(x.packing for x in inputs.values()) else node
+
+
+def is_depthwise(node: Node) -> bool:
+    """Whether it is a convolution that filters each channel by itself."""
+    groups: int = node.attrs.get("groups", 1)
+    return 1 < groups == node.shape[-1] == node.inputs["x"].shape[-1]
 
 
 def rows_per_time_step(node: Node) -> int:

@@ -27,6 +27,7 @@ def gelu(x: Tensor, approximate: Approximation = "none") -> Tensor:
 
 
 def relu(x: Tensor) -> Tensor:
+    """`max(x, 0)`."""
     return elementwise("relu", x)
 
 
@@ -41,6 +42,18 @@ def sigmoid(x: Tensor) -> Tensor:
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`, also called swish."""
     return elementwise("silu", x)
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return elementwise("sqrt", x)
+
+
+def glu(x: Tensor) -> Tensor:
+    """The first half of the last axis, times the sigmoid of the second."""
+    *leading, width = node_of(x).shape
+    if width % 2:
+        raise ValueError(f"glu: the last axis of {x.shape} has no two equal halves")
+    return Tensor(op_node("glu", (*leading, width // 2), {"x": node_of(x)}))
 
 
 def softmax(x: Tensor) -> Tensor:
@@ -179,6 +192,19 @@ def with_relative_bias(attended: Tensor, biases: Tensor, gates: Tensor) -> Tenso
     plain = node_of(attended)
     inputs = {**plain.inputs, "biases": node_of(biases), "gates": node_of(gates)}
     return Tensor(op_node("attention", plain.shape, inputs, **plain.attrs))
+
+
+def with_relative_keys(attended: Tensor, keys: Tensor, behind: int) -> Tensor:
+    """The same attention, with the row of `keys` for its distance from the query added to each key.
+
+    The first row serves keys that are `behind` or more steps before the query, and the last, all
+    those ahead that have no row of their own.
+    """
+    plain = node_of(attended)
+    queries = Tensor(plain.inputs["q"])
+    by_head = queries.reshape(*queries.shape[:2], -1, plain.attrs["head_width"])
+    inputs = {**plain.inputs, "by_distance": node_of(linear(by_head, keys))}
+    return Tensor(op_node("attention", plain.shape, inputs, **plain.attrs, behind=behind))
 
 
 def with_mild_scores(attended: Tensor) -> Tensor:

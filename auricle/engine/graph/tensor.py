@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from numbers import Real
 from types import EllipsisType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -73,8 +73,11 @@ class Tensor:
     def __rsub__(self, other: float) -> Tensor:
         return -self + other
 
-    def __truediv__(self, divisor: float) -> Tensor:
-        return NotImplemented if isinstance(divisor, Tensor) else self * (1 / divisor)
+    def __truediv__(self, divisor: Tensor | float) -> Tensor:
+        return divide(self, divisor)
+
+    def __rtruediv__(self, dividend: float) -> Tensor:
+        return divide(constant(dividend), self) if _is_number(dividend) else NotImplemented
 
     def __matmul__(self, other: Tensor) -> Tensor:
         return matmul(self, other)
@@ -143,16 +146,23 @@ def constant(values: ArrayLike) -> Tensor:
 
 def add(a: Tensor, b: Tensor | float) -> Tensor:
     """`a + b`, broadcast as in NumPy."""
-    if isinstance(b, Real) and not isinstance(b, bool):
+    if _is_number(b):
         return elementwise("affine", a, scale=1.0, shift=float(b))
     return _broadcast("add", a, b)
 
 
 def multiply(a: Tensor, b: Tensor | float) -> Tensor:
     """`a * b`, broadcast as in NumPy."""
-    if isinstance(b, Real) and not isinstance(b, bool):
+    if _is_number(b):
         return elementwise("affine", a, scale=float(b), shift=0.0)
     return _broadcast("multiply", a, b)
+
+
+def divide(a: Tensor, b: Tensor | float) -> Tensor:
+    """`a / b`, broadcast as in NumPy."""
+    if not isinstance(b, Tensor):
+        return multiply(a, 1 / b)
+    return _broadcast("divide", repeat(a, _common_shape("divide", node_of(a).shape, b.shape)), b)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -250,6 +260,10 @@ def _slice_of_each_clip(
     if part.capacity < 1:
         raise ValueError(f"slice: {start}:{stop}:{step} on axis 1 of {x.shape} is empty")
     return take_rows(x, part, picked_rows, packing, part, start, step)
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def _flatten(arguments: Sequence[int | Sequence[int]]) -> tuple[int, ...]:

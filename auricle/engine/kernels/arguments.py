@@ -45,8 +45,8 @@ class AttentionArgs(Structure):
         *_fields(c_void_p, "query_bounds key_bounds"),
         *_fields(c_int64, "heads key_heads head_width"),
         ("scale", c_double),
-        *_fields(c_void_p, "gates biases query_positions"),
-        *_fields(c_int64, "reach is_causal"),
+        *_fields(c_void_p, "gates biases by_distance query_positions"),
+        *_fields(c_int64, "reach distances behind is_causal"),
         *_fields(c_void_p, "packed output"),
     )
 

@@ -52,6 +52,7 @@ class InstructionSet(NamedTuple):
 SOURCES = (
     "activations.c",
     "attention.c",
+    "depthwise.c",
     "prediction.c",
     "product.c",
     "rows.c",

@@ -32,6 +32,7 @@ class Kernels:
         self.pack_matrix.restype = self.run_calls.restype = self.end_team.restype = None
         self.matrix_words = self._function("matrix_words", c_int64, c_int64)
         self.product_scratch_words = self._function("product_scratch_words", c_void_p)
+        self.depthwise_scratch_words = self._function("depthwise_scratch_words", c_void_p)
         self.attention_scratch_words = self._function("attention_scratch_words", c_void_p)
         self.prediction_scratch_words = self._function("prediction_scratch_words", c_void_p)
         self.packed_heads_words = self._function("packed_heads_words", c_void_p, c_int64, c_int64)

@@ -14,6 +14,7 @@ from ...aliases import Shape
 from ..devices.backend import Backend
 from ..devices.context import Context, Value
 from ..graph.node import Node, derived, feed, packing_of
+from ..graph.op_table import is_depthwise
 from ..graph.packing import Taps
 from ..graph.sketching import landmark_positions, regression_starts
 from ..passes.fusion import fold_filters
@@ -111,6 +112,10 @@ class TunedLowering(MixedLowering[_Call]):
             return super().lower_activation(node)
         return self._map_rows(node)
 
+    def lower_glu(self, node: Node) -> Value:
+        args, pointers = RowsArgs(width=node.shape[-1]), {"bounds": self._bounds(node)}
+        return self._finishing_call("glu", node, args, pointers)
+
     def _map_rows(self, node: Node) -> Value:
         pointers = {
             "picked_rows": _Pointer(self.operand(node, "rows")),
@@ -124,8 +129,7 @@ class TunedLowering(MixedLowering[_Call]):
         args, pointers = TimeNormArgs(width=node.shape[-1]), {"bounds": self._bounds(node)}
         if filters := node.inputs.get("weight"):
             args.taps, args.stride = node.attrs["taps"].count, node.attrs["taps"].stride
-            by_tap = derived(np.transpose, filters.shape[::-1], [filters])
-            pointers["filters"] = _Pointer(self.value(by_tap))
+            pointers["filters"] = _Pointer(self._by_tap(filters))
             pointers["input_bounds"] = self._bounds(node.inputs["x"])
         return self._finishing_call("time_norm", node, args, pointers)
 
@@ -146,6 +150,8 @@ class TunedLowering(MixedLowering[_Call]):
             scale=node.attrs["scale"],
             is_causal=node.attrs["causal"],
         )
+        if by_distance := node.inputs.get("by_distance"):
+            args.distances, args.behind = by_distance.shape[-1], node.attrs["behind"]
         kernels = self._kernels_for(node)
         args.work.scratch_words = kernels.attention_scratch_words(ctypes.byref(args))
         packing = packing_of(keys)
@@ -159,6 +165,7 @@ class TunedLowering(MixedLowering[_Call]):
             "queries": _Pointer(q, q_at),
             "query_bounds": self._bounds(node),
             "packed": _Pointer(packed),
+            "by_distance": _Pointer(self.operand(node, "by_distance")),
             **key_bounds,
         }
         if biases := node.inputs.get("biases"):
@@ -168,7 +175,7 @@ class TunedLowering(MixedLowering[_Call]):
             )
             pointers["biases"] = _Pointer(self.value(levelled))
             pointers["gates"] = _Pointer(self.operand(node, "gates"))
-        if biases or args.is_causal:
+        if biases or by_distance or args.is_causal:
             pointers["query_positions"] = _Pointer(self.positions(node))
         return self._call(kernels.address("attention"), node.shape, args, pointers, "output")
 
@@ -205,15 +212,23 @@ class TunedLowering(MixedLowering[_Call]):
             left_padding=taps.left_padding,
             groups=node.attrs.get("groups", 1),
         )
-        kernels = self._kernels_for(node)
-        args.work.scratch_words = kernels.product_scratch_words(ctypes.byref(args))
+        kernels, weight = self._kernels_for(node), node.inputs["weight"]
+        if is_depthwise(node):
+            kernel, panels = "depthwise", self._by_tap(weight)
+            args.work.scratch_words = kernels.depthwise_scratch_words(ctypes.byref(args))
+        else:
+            kernel, panels = "product", self._panels(kernels, weight, args.groups)
+            args.work.scratch_words = kernels.product_scratch_words(ctypes.byref(args))
         pointers = {
             "input_bounds": self._bounds(x),
             "output_bounds": self._bounds(node),
-            "panels": _Pointer(self._panels(kernels, node.inputs["weight"], args.groups)),
+            "panels": _Pointer(panels),
             "bias": _Pointer(self.operand(node, "bias")),
         }
-        return self._finishing_call("product", node, args, pointers)
+        return self._finishing_call(kernel, node, args, pointers)
+
+    def _by_tap(self, filters: Node) -> Value:
+        return self.value(derived(np.transpose, filters.shape[::-1], [filters]))
 
     def _panels(self, kernels: Kernels, weight: Node, groups: int) -> Value:
         rows, depth = weight.shape[0] // groups, weight.shape[1]

@@ -61,7 +61,7 @@ def _join(*parts: NDArray[Any]) -> NDArray[Any]:
 
 
 def fold(outputs: Sequence[Node], can_finish_with: Callable[[str], bool]) -> list[Node]:
-    """Folds a norm, an activation or a sum into a neighbour whose value nothing else needs."""
+    """Folds a norm, a scale, an activation or a sum into a neighbour that nothing else needs."""
     uses = use_counts(outputs)
 
     def rule(node: Node, rebuilt: Node) -> Node:
@@ -75,6 +75,13 @@ def fold(outputs: Sequence[Node], can_finish_with: Callable[[str], bool]) -> lis
         op = OPS[node.op]
         if op.normalises and (x := unfinished("x", "activation", "residual")) and x.op == "norm":
             return rebuilt.extended(x.inputs, **x.attrs)
+        is_scale = node.op == "affine" and _scales_exactly(node)
+        if is_scale and (x := unfinished("x", "activation", "residual")) and _is_mergeable(x):
+            weights = {name: x.inputs[name] for name in x.inputs.keys() & {"weight", "bias"}}
+            scale = node.attrs["scale"]
+            return x.extended(
+                {n: derived(np.multiply, w.shape, [w], scale) for n, w in weights.items()}
+            )
         is_foldable = op.is_activation and can_finish_with(node.op)
         if is_foldable and (x := unfinished("x", "activation", "residual")):
             return x.extended(activation=node.op)
@@ -85,6 +92,11 @@ def fold(outputs: Sequence[Node], can_finish_with: Callable[[str], bool]) -> lis
         return rebuilt
 
     return rewrite(outputs, rule)
+
+
+def _scales_exactly(affine: Node) -> bool:
+    """A modest power of two, as in a half step, changes no bit wherever it is applied."""
+    return not affine.attrs["shift"] and affine.attrs["scale"] in (0.25, 0.5, 2, 4)
 
 
 def fold_filters(outputs: Sequence[Node]) -> list[Node]:

@@ -20,11 +20,9 @@ from ..devices.context import DTYPES, Context, Piece, Value, upload
 from ..graph.node import Node, in_order
 from ..graph.packing import Batch
 from ..passes import optimise
+from ..stock.lowering import most_tensors
 from .lowerers import Lowerer
 from .weights import WeightStore
-
-# No lowering of one node makes more ggml tensors. Running out would abort the process.
-_TENSORS_PER_NODE = 96
 
 
 class Step(NamedTuple):
@@ -56,7 +54,7 @@ class Plan:
         self.steps: list[Step] = []
         self._backend = backend
         self._batch: Batch | None = None
-        tensors = _TENSORS_PER_NODE * (len(in_order(fused)) + len(inputs))
+        tensors = sum(map(most_tensors, [*in_order(fused), *inputs]))
         with ExitStack() as owned:
             context = Context(tensors, ggml.ggml_graph_overhead_custom(tensors, False))
             owned.callback(context.free)

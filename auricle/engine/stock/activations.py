@@ -31,3 +31,7 @@ def relu(g: Context, x: Value) -> Value:
 
 def tanh(g: Context, x: Value) -> Value:
     return g.tanh(x)
+
+
+def sqrt(g: Context, x: Value) -> Value:
+    return g.sqrt(x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import ggml
@@ -26,7 +27,8 @@ def lower(lowering: Lowering, node: Node) -> Value:
     g, backend, scale = lowering.g, lowering.backend, node.attrs["scale"]
     q, k, v = (_heads(lowering, node, name) for name in "qkv")
     # The fused op takes its mask in f16, which is exact only for 0 and -inf.
-    is_plain = not node.inputs.keys() & {"mask", "biases"} and not splits(lowering, node)
+    adds_to_scores = node.inputs.keys() & {"mask", "biases", "by_distance"}
+    is_plain = not adds_to_scores and not splits(lowering, node)
     if is_plain and backend.fuses_attention(node.attrs["head_width"], node.shape[1]):
         pair = (g.cast(x, ggml.GGML_TYPE_F16) if backend.rounds_operands else x for x in (k, v))
         fused = g.flash_attn_ext(q, *pair, _visibility(lowering, node, "f16"), scale, 0.0, 0.0)
@@ -34,7 +36,10 @@ def lower(lowering: Lowering, node: Node) -> Value:
         if backend.supports(fused):
             return g.reshape(fused, node.shape)
 
-    scores = g.scale(product(lowering, node, g.cont(k), g.cont(q)), scale)
+    scores = product(lowering, node, g.cont(k), g.cont(q))
+    if relative := _scores_of_relative_keys(lowering, node):
+        scores = g.add(scores, relative)
+    scores = g.scale(scores, scale)
     if bias := _relative_bias(lowering, node):
         scores = g.add(scores, bias)
     if mask := lowering.operand(node, "mask"):
@@ -74,15 +79,32 @@ def _relative_bias(lowering: Lowering, node: Node) -> Value | None:
 
     def ungated() -> Value:
         table = lowering.value(derived(np.transpose, (distances, heads), [biases]))
-        places = feed(_distances, (queries.rows * keys.capacity,), "i32", queries, keys, distances)
-        rows = lowering.take(table, heads, places)
-        rows = g.reshape(rows, (slots, queries.capacity, keys.capacity, heads))
-        return g.cont(g.transposed(rows, (0, 3, 1, 2)))
+        return _looked_up(lowering, node, table, _distances, distances, distances // 2)
 
     gates = g.reshape(
         g.cont(g.transpose(lowering.operand(node, "gates"))), (slots, heads, queries.capacity, 1)
     )
     return g.mul(lowering.shared((biases.key, queries, keys), ungated), gates)
+
+
+def _scores_of_relative_keys(lowering: Lowering, node: Node) -> Value | None:
+    if not (by_distance := node.inputs.get("by_distance")):
+        return None
+    table = lowering.g.cont(lowering.g.transpose(lowering.value(by_distance)))
+    return _looked_up(
+        lowering, node, table, _own_distances, by_distance.shape[-1], node.attrs["behind"]
+    )
+
+
+def _looked_up(
+    lowering: Lowering, node: Node, table: Value, choose: Callable[..., Ints], *arguments: int
+) -> Value:
+    """(batch, heads, queries, keys), from a table whose rows hold a value for each head."""
+    queries, keys, heads = packing_of(node), packing_of(node.inputs["k"]), table.contents.ne[0]
+    places = feed(choose, (queries.rows * keys.capacity,), "i32", queries, keys, *arguments)
+    shape = (keys.slots, queries.capacity, keys.capacity, heads)
+    rows = lowering.g.reshape(lowering.take(table, heads, places), shape)
+    return lowering.g.cont(lowering.g.transposed(rows, (0, 3, 1, 2)))
 
 
 def _used_rows(packing: Packing, batch: Batch) -> Ints:
@@ -104,8 +126,18 @@ def _mask(queries: Packing, keys: Packing, causal: bool, batch: Batch) -> NDArra
     return mask
 
 
-def _distances(queries: Packing, keys: Packing, distances: int, batch: Batch) -> Ints:
+def _distances(queries: Packing, keys: Packing, distances: int, behind: int, batch: Batch) -> Ints:
     """For each query and key, its place in a row of biases."""
     key_positions = keys.positions(batch).reshape(keys.slots, 1, -1)
     apart = key_positions - queries.positions(batch).reshape(keys.slots, -1, 1)
-    return (apart + distances // 2).clip(0, distances - 1)
+    return (apart + behind).clip(0, distances - 1)
+
+
+def _own_distances(
+    queries: Packing, keys: Packing, distances: int, behind: int, batch: Batch
+) -> Ints:
+    """The same, where each query has a row of its own."""
+    rows = np.arange(queries.rows).reshape(keys.slots, -1, 1)
+    # Tuned kernels leave unused rows unwritten.
+    used: Ints = rows.clip(max=max(max(span.stop for span in queries.spans(batch)) - 1, 0))
+    return used * distances + _distances(queries, keys, distances, behind, batch)

@@ -5,17 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from ...aliases import Ints
 from ..devices.context import Value
 from ..graph.node import Node, feed, packing_of
-from ..graph.op_table import OPS
-from ..graph.packing import Batch, Packing, Taps
-from . import activations, attention, prediction
+from ..graph.op_table import OPS, is_depthwise
+from ..graph.packing import Batch, Packing
+from . import activations, attention, convolution, prediction
 from .base import Lowering
 from .products import product, weight_matrix
+
+
+def most_tensors(node: Node) -> int:
+    """No lowering of this node makes more ggml tensors. Running out would abort the process."""
+    taps: int = node.attrs["taps"].count if is_depthwise(node) else 0
+    return 96 + taps * convolution.TENSORS_PER_TAP
 
 
 class StockLowering(Lowering):
@@ -34,6 +38,18 @@ class StockLowering(Lowering):
 
     def lower_multiply(self, node: Node) -> Value:
         return self.g.mul(self.operand(node, "a"), self.operand(node, "b"))
+
+    def lower_divide(self, node: Node) -> Value:
+        return self.g.div(self.operand(node, "a"), self.operand(node, "b"))
+
+    def lower_glu(self, node: Node) -> Value:
+        x, rows, width = self.operand(node, "x"), math.prod(node.shape[:-1]), node.shape[-1]
+        strides = (2 * width * rows, 2 * width * rows, 2 * width)
+        values, gates = (self.g.view(x, (1, 1, rows, width), strides, at) for at in (0, width))
+        return self.g.reshape(self.g.mul(self.g.sigmoid(self.g.cont(gates)), values), node.shape)
+
+    def lower_sum(self, node: Node) -> Value:
+        return self.g.sum_rows(self.operand(node, "x"))
 
     def lower_affine(self, node: Node) -> Value:
         return self.g.scale_bias(self.operand(node, "x"), node.attrs["scale"], node.attrs["shift"])
@@ -82,21 +98,8 @@ class StockLowering(Lowering):
         return self._finish_product(node, product(self, node, weight_matrix(self, node), x))
 
     def lower_conv1d(self, node: Node) -> Value:
-        """Gathers each output's taps into one row. ggml's own conv_1d is wrong for batches."""
-        g, taps, groups = self.g, node.attrs["taps"], node.attrs["groups"]
-        given, rows = packing_of(node.inputs["x"]), packing_of(node).rows
-        channels, depth = node.inputs["x"].shape[-1] // groups, node.inputs["weight"].shape[1]
-
-        index = feed(_tap_rows, (groups * rows * taps.count,), "i32", taps, given, groups)
-        x = self.take(self.operand(node, "x"), channels, index)
-        if taps.left_padding or taps.right_padding:
-            inside = feed(_taps_inside, (rows, taps.count, 1), "f32", taps, given)
-            x = g.mul(g.reshape(x, (groups, rows, taps.count, channels)), self.value(inside))
-        matrix = g.reshape(weight_matrix(self, node), (groups, node.shape[-1] // groups, depth))
-        result = product(self, node, matrix, g.reshape(x, (groups, rows, depth)))
-        if groups > 1:
-            result = g.cont(g.transposed(result, (1, 0, 2)))
-        return self._finish_product(node, result)
+        convolve = convolution.depthwise if is_depthwise(node) else convolution.gathered
+        return self._finish_product(node, convolve(self, node))
 
     def lower_attention(self, node: Node) -> Value:
         return attention.lower(self, node)
@@ -138,24 +141,6 @@ class StockLowering(Lowering):
             x = getattr(activations, node.attrs["activation"])(self.g, x)
         residual = self.operand(node, "residual")
         return self.g.add(x, residual) if residual else x
-
-
-def _tap_times(taps: Taps, given: Packing, batch: Batch) -> tuple[Ints, Ints]:
-    """For each output row and tap: the time that it reads, and the nearest within its clip."""
-    made = given.after(taps)
-    first = made.positions(batch) * taps.stride - taps.left_padding
-    times = first[:, None] + np.arange(taps.count) * taps.dilation
-    return times, np.clip(times, 0, made.per_row(batch, given.lengths(batch) - 1)[:, None])
-
-
-def _tap_rows(taps: Taps, given: Packing, groups: int, batch: Batch) -> Ints:
-    starts = given.after(taps).per_row(batch, given.starts(batch))
-    rows = starts[:, None] + _tap_times(taps, given, batch)[1]
-    return np.stack([rows * groups + group for group in range(groups)])
-
-
-def _taps_inside(taps: Taps, given: Packing, batch: Batch) -> NDArray[Any]:
-    return np.asarray(np.equal(*_tap_times(taps, given, batch)))
 
 
 def _shares(packing: Packing, batch: Batch) -> NDArray[Any]:

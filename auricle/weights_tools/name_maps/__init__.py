@@ -7,13 +7,20 @@ from typing import Any
 from ...errors import ModelError
 from ...models import FAMILIES
 from .base import NameMap
-from .wav2vec2 import Wav2Vec2Names
+from .towers import Qwen2AudioNames, VoxtralNames
+from .wav2vec2 import Data2VecNames, MertNames, Wav2Vec2Names
+from .wav2vec2_bert import Wav2Vec2BertNames
 from .whisper import WhisperNames
 
-# A family's architecture is also its `model_type` in transformers.
+# A family's architecture is its `model_type` in transformers, unless its name map says otherwise.
 _BY_MODEL_TYPE: dict[str, type[NameMap]] = {
     "whisper": WhisperNames,
-    **dict.fromkeys(("wav2vec2", "hubert", "wavlm"), Wav2Vec2Names),
+    **dict.fromkeys(("qwen2_audio", "qwen2_audio_encoder"), Qwen2AudioNames),
+    **dict.fromkeys(("voxtral", "voxtral_encoder"), VoxtralNames),
+    **dict.fromkeys(("wav2vec2", "hubert", "wavlm", "unispeech-sat"), Wav2Vec2Names),
+    "data2vec-audio": Data2VecNames,
+    "mert_model": MertNames,
+    "wav2vec2-bert": Wav2Vec2BertNames,
 }
 
 
@@ -23,7 +30,8 @@ def name_map_for(where: str, config: dict[str, Any]) -> NameMap:
         raise ModelError(
             f"{where}: has model_type {model_type!r:.80}; Auricle runs {', '.join(_BY_MODEL_TYPE)}"
         )
-    return _BY_MODEL_TYPE[model_type](FAMILIES[model_type])
+    names = _BY_MODEL_TYPE[model_type]
+    return names(FAMILIES[names.architecture or model_type])
 
 
 def converter_revision(architecture: str) -> int:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from ...aliases import Shape
 from ...errors import ModelError
 from ...models import SpeechModel
 from ..formats.checkpoint import Checkpoint
@@ -39,6 +40,8 @@ class NameMap(ABC):
     parts: ClassVar[tuple[Part, ...]]
     # Raise it when the map learns to keep more, and cached models are converted again.
     revision: ClassVar[int] = 1
+    # The family that runs it, if the checkpoint's `model_type` does not name that.
+    architecture: ClassVar[str] = ""
 
     def __init__(self, family: type[SpeechModel]) -> None:
         self.family = family
@@ -110,6 +113,10 @@ class NameMap(ABC):
             return ""
 
         return {name: ours for name in names if (ours := rename(name))}
+
+
+def reshaped(tensor: StoredTensor, shape: Shape) -> StoredTensor:
+    return replace(tensor, shape=shape, read=lambda: tensor.read().reshape(shape))
 
 
 def _every_name(checkpoint: Checkpoint) -> list[str]:

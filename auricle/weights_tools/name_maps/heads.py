@@ -33,9 +33,11 @@ class _Kind(NamedTuple):
 # A training loop often keeps the config of the model that it started from. Any other class has
 # code of its own, which may do anything with layers of these names.
 _USUAL_CLASS = (
-    r"^$|^(Wav2Vec2|Hubert|WavLM|Whisper)(Model|For(CTC|PreTraining|MaskedLM|XVector"
-    r"|ConditionalGeneration|(Sequence|Audio|AudioFrame)Classification))$"
+    r"^$|^(Wav2Vec2(Bert)?|Hubert|WavLM|UniSpeechSat|Data2VecAudio|MERT|Whisper)"
+    r"(Model|For(CTC|PreTraining|MaskedLM|XVector|ConditionalGeneration"
+    r"|(Sequence|Audio|AudioFrame)Classification))$"
 )
+PROJECTOR = "multi_modal_projector"
 _KINDS = (
     _Kind("ctc", {"lm_head": "intake."}, classes=f"CTC|{_USUAL_CLASS}"),
     _Kind(
@@ -56,6 +58,7 @@ _KINDS = (
         classes="ForSpeechClassification|^EmotionModel",
     ),
     _Kind("projection", {"final_proj": ""}),
+    _Kind("projector", {f"{PROJECTOR}.linear": "intake."}),
 )
 _WEIGHTED = ("clip classifier", "frame classifier", "x-vector")
 _LAYER_WEIGHTS = "layer_weights"
@@ -102,7 +105,7 @@ def find_head(
 def _layer_of(name: str) -> str:
     """Its module, and one level more for a module that only holds layers."""
     first, *rest = name.split(".")
-    return f"{first}.{rest[0]}" if first == "classifier" and len(rest) > 1 else first
+    return f"{first}.{rest[0]}" if first in ("classifier", PROJECTOR) and len(rest) > 1 else first
 
 
 def _is_of_kind(kind: _Kind, names: Collection[str], config: Mapping[str, Any]) -> bool:

@@ -1,8 +1,9 @@
-"""wav2vec2, HuBERT and WavLM, under the names of transformers."""
+"""wav2vec2 and its kin, under the names of transformers."""
 
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from ...aliases import Floats
 from ...audio import SAMPLE_RATE
 from ...errors import AuricleWarning
 from ...models import SpeechModel
+from ...models.wavlm import WavLM
 from ..formats.checkpoint import Checkpoint
 from ..formats.stored import StoredTensor
-from .base import NameMap, Part
+from .base import NameMap, Part, reshaped
 
 # transformers leaves a key out of a config when it has its default.
 _CONFIG_KEYS = {
@@ -33,6 +35,10 @@ _CONFIG_KEYS = {
 _OWN_CONFIG_KEYS: dict[str, dict[str, tuple[str, Any]]] = {
     "hubert": {"projection_norm": ("feat_proj_layer_norm", True)},
     "wavlm": {"buckets": ("num_buckets", 320), "max_distance": ("max_bucket_distance", 800)},
+    "data2vec-audio": {
+        "position_layers": ("num_conv_pos_embeddings", 5),
+        "position_kernel": ("conv_pos_kernel_size", 19),
+    },
 }
 _ENCODER_RULES = {
     # What only training uses, and ContentVec's head, which is found by itself.
@@ -41,10 +47,14 @@ _ENCODER_RULES = {
     r"^feature_projection\.layer_norm\.": "projection_norm.",
     r"^feature_projection\.": "",
     r"^encoder\.pos_conv_embed\.conv\.": "positions.",
+    r"^encoder\.pos_conv_embed\.(layers\.\d+)\.conv\.": r"positions.\1.",
     r"\.parametrizations\.weight\.original0$": ".weight_g",
     r"\.parametrizations\.weight\.original1$": ".weight_v",
     r"^encoder\.layer_norm\.": "norm.",
     r"^encoder\.layers\.0\.attention\.rel_attn_embed\.weight$": "bucket_biases",
+    r"^encoder\.layers\.(\d+)\.adapter_layer\.": r"adapters.\1.",
+    r"\.linear_1\.": ".mlp.up.",
+    r"\.linear_2\.": ".mlp.down.",
     r"^encoder\.layers\.": "blocks.",
     r"\.layer_norm\.": ".attention_norm.",
     r"\.q_proj\.": ".query.",
@@ -67,10 +77,9 @@ class Wav2Vec2Names(NameMap):
         theirs = checkpoint.config
         for key in ("hidden_act", "feat_extract_activation"):
             checkpoint.require(theirs, key, "gelu", "gelu_python")
-        for key in ("add_adapter", "adapter_attn_dim", "conv_pos_batch_norm"):
+        for key in ("add_adapter", "conv_pos_batch_norm"):
             checkpoint.require(theirs, key, None, False)
         checkpoint.require(theirs, "feat_extract_norm", "group", "layer")
-        checkpoint.require(checkpoint.preprocessor, "sampling_rate", SAMPLE_RATE)
 
         layer_norm = theirs.get("feat_extract_norm") == "layer"
         if unfetched := checkpoint.unfetched_preprocessor:
@@ -87,7 +96,13 @@ class Wav2Vec2Names(NameMap):
             )
         preprocessor = checkpoint.preprocessor or {"do_normalize": layer_norm}
         keys = _CONFIG_KEYS | _OWN_CONFIG_KEYS.get(self.family.architecture, {})
+        # MERT's config says it too.
+        rate = preprocessor.get("sampling_rate", theirs.get("sample_rate", SAMPLE_RATE))
+        # transformers gives no other blocks an adapter.
+        takes_adapters = theirs.get("do_stable_layer_norm") and self.family is not WavLM
         return {
+            "sample_rate": int(rate) if type(rate) is float and rate.is_integer() else rate,
+            "adapter_dim": (takes_adapters and theirs.get("adapter_attn_dim")) or 0,
             "conv_layer_norm": layer_norm,
             "normalises_input": preprocessor.get("do_normalize", True),
             "projection_norm": True,
@@ -113,8 +128,26 @@ class Wav2Vec2Names(NameMap):
             tensors["positions.weight"] = _weight_normed(length, direction)
         for name, tensor in tensors.items():
             if name.endswith(".gate_scale") and tensor.shape == (1, model.config.heads, 1, 1):
-                tensors[name] = _flattened(tensor)
+                tensors[name] = reshaped(tensor, tensor.shape[1:2])
         return tensors
+
+
+class Data2VecNames(Wav2Vec2Names):
+    def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        # It has one style, whatever its config says.
+        style = {"feat_extract_norm": "layer", "do_stable_layer_norm": False}
+        return super().config(replace(checkpoint, config=checkpoint.config | style))
+
+
+class MertNames(Wav2Vec2Names):
+    """MERT's own code is HuBERT's, unless one of these switches is on."""
+
+    architecture = "hubert"
+
+    def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        for key in ("feature_extractor_cqt", "deepnorm"):
+            checkpoint.require(checkpoint.config, key, False, None)
+        return super().config(checkpoint)
 
 
 def _weight_normed(length: StoredTensor, direction: StoredTensor) -> StoredTensor:
@@ -126,7 +159,3 @@ def _weight_normed(length: StoredTensor, direction: StoredTensor) -> StoredTenso
             return np.asarray(values * (length.read() / norms), np.float32)
 
     return StoredTensor(direction.shape, read)
-
-
-def _flattened(tensor: StoredTensor) -> StoredTensor:
-    return StoredTensor(tensor.shape[1:2], lambda: tensor.read().reshape(-1))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from ...audio import SAMPLE_RATE
 from ...audio.features.log_mel import FFT_BINS, FFT_SIZE, HOP, mel_filters
@@ -46,6 +47,7 @@ _ENCODER_RULES = {
 class WhisperNames(NameMap):
     parts = (Part("conv1.weight", _ENCODER_RULES),)
     revision = 2
+    config_keys: ClassVar[Mapping[str, tuple[str, Any]]] = _CONFIG_KEYS
 
     def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
         theirs = checkpoint.config
@@ -58,7 +60,7 @@ class WhisperNames(NameMap):
             ("hop_length", HOP),
         ):
             checkpoint.require(checkpoint.preprocessor, key, value)
-        values = self.config_values(checkpoint, _CONFIG_KEYS)
+        values = self.config_values(checkpoint, self.config_keys)
         for key, value in (("dither", 0), ("padding_value", 0), ("feature_size", values["mels"])):
             checkpoint.require(checkpoint.preprocessor, key, value)
         return values

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from abc import ABC, abstractmethod
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,18 @@ class Folder(ABC):
             if not isinstance(content, dict):
                 raise mapped.error("is not a JSON object")
             return content
+
+    def vocabulary(self, language: str | None = None) -> dict[str, Any]:
+        """Each symbol's number. Labels are no reason to refuse a model."""
+        with suppress(ModelError):
+            symbols = self.json("vocab.json") or {}
+            if not any(isinstance(entry, dict) for entry in symbols.values()):
+                return symbols and symbols | (self.json("added_tokens.json") or {})
+            # MMS has one for each language, and its tokenizer names the checkpoint's own.
+            language = language or (self.json("tokenizer_config.json") or {}).get("target_lang")
+            if isinstance(own := symbols.get(str(language)), dict):
+                return own
+        return {}
 
 
 class LocalFolder(Folder):
@@ -197,6 +209,15 @@ class HubFolder(Folder):
         else:
             problem = f"could not be fetched: {cause_of(error).splitlines()[0]}"
         return ModelError(f"{self.name}: {self._not_local}{problem}")
+
+
+def place_of(source: Source) -> tuple[Folder, Path | None]:
+    """Its folder, and the file in it if one is named."""
+    if not source.path:
+        return (folder := HubFolder(source)), folder.named_file()
+    if source.path.is_dir():
+        return LocalFolder(source.path), None
+    return LocalFolder(source.path.parent), source.path
 
 
 def _status(error: BaseException | None) -> int | None:

@@ -30,7 +30,8 @@ _UNDERSTOOD = """
 """.split()
 # The other initialisations, PiSSA's for one, also change the base's weights.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
-_OF_THE_BODY = re.compile(r"(^|\.)(encoder|decoder|feature_projection|conv_layers|proj_out)(\.|$)")
+_ENCODERS, _DECODERS = {"encoder", "audio_tower"}, {"decoder", "language_model"}
+_OF_THE_BODY = _ENCODERS | _DECODERS | {"feature_projection", "conv_layers", "proj_out", "adapter"}
 _PART = re.compile(r"(.*?)(?:\.base_layer)?\.((?:lora_\w+\.)?(?:weight|bias)|lora_\w+)")
 
 
@@ -48,7 +49,9 @@ def read_adapter(folder: Folder, config: dict[str, Any]) -> Checkpoint:
 def _modules(adapter: Checkpoint) -> dict[str, dict[str, StoredTensor]]:
     modules: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
     for name, tensor in adapter.tensors.items():
-        match = _PART.fullmatch(name := name.removeprefix("base_model.model."))
+        match = _PART.fullmatch(
+            name := re.sub(r"^base_model\.model\.(model\.(?=multi_modal))?", "", name)
+        )
         module, part = match.groups() if match else (name, "")
         modules[module][part] = tensor
     return modules
@@ -61,7 +64,7 @@ def merge_head(
     merged = {name: tensor for name, tensor in base.items() if tensor}
     brought: dict[str, StoredTensor] = {}
     for module, parts in _modules(adapter).items():
-        if _OF_THE_BODY.search(module):
+        if _OF_THE_BODY & {*module.split(".")}:
             continue
         whole = {part: parts.pop(part) for part in ("", "weight", "bias") if part in parts}
         brought |= {f"{module}.{part}".rstrip("."): tensor for part, tensor in whole.items()}
@@ -80,8 +83,9 @@ def merge(
 ) -> dict[str, StoredTensor]:
     merged = dict(base)
     for module, parts in _modules(adapter).items():
-        if "decoder" in module.split(".") or not (weight := _target(module, names, base)):
-            if "encoder" in module.split("."):
+        steps = {*module.split(".")}
+        if _DECODERS & steps or not (weight := _target(module, names, base)):
+            if _ENCODERS & steps:
                 raise adapter.error(f"adapts {module}, which the base model does not have")
             continue
         bias = weight.removesuffix("weight") + "bias"

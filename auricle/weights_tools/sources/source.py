@@ -12,6 +12,7 @@ from ...files import absolute
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _WITHIN_A_REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)((?:/\w[\w .+=@()-]*)+)/?", re.ASCII)
+_LANGUAGE = re.compile(r"\w[\w.+-]{0,99}")
 # In transformers' order of preference.
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 MODEL_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pt", ".pth")
@@ -23,6 +24,7 @@ class Source:
     name: str
     path: Path | None = None  # absolute; None for the hub
     revision: str | None = None
+    adapter: str | None = None  # a language of MMS's
 
     @property
     def repository(self) -> str:
@@ -43,18 +45,26 @@ class Source:
         )
 
     @staticmethod
-    def parse(model: str | os.PathLike[str], revision: str | None = None) -> Source:
+    def parse(
+        model: str | os.PathLike[str], revision: str | None = None, adapter: str | None = None
+    ) -> Source:
         if not isinstance(model, str | os.PathLike):
             raise TypeError(f"model must be a hub id or a path, got {type(model).__name__}")
         if not isinstance(revision, str | None):
             raise TypeError(f"revision must be a string, got {revision!r}")
+        if not isinstance(adapter, str | None):
+            raise TypeError(f"adapter must be a string, got {adapter!r}")
+        if adapter is not None and not _LANGUAGE.fullmatch(adapter):
+            raise ValueError(
+                f"adapter must be a language's code, such as 'fra', got {adapter!r:.80}"
+            )
         name = os.fspath(model)
         if os.path.exists(local := os.path.expanduser(name)):
             if revision is not None:
                 raise ValueError(f"revision applies to hub models, and {name} is a local path")
-            return Source(name, Path(absolute(local)))
+            return Source(name, Path(absolute(local)), None, adapter)
         # A path that starts in a folder here was meant for a local one.
         is_inside = _WITHIN_A_REPOSITORY.fullmatch(name) and not os.path.isdir(name.split("/")[0])
         if isinstance(model, str) and (Source.is_hub_id(name) or is_inside):
-            return Source(name, None, revision)
+            return Source(name, None, revision, adapter)
         raise ModelError(f"{name or repr(name)}: there is no such file or folder")

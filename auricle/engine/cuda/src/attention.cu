@@ -3,7 +3,8 @@
  * A task is one head of a block of queries from one clip. Each crew takes a strip of them through
  * that clip's keys and values. While one crew takes exponentials, another multiplies.
  *
- * Given: PARTS, OUTPUT_PARTS, HEAD_TILES, HAS_BIASES, IS_CAUSAL, RUN, CREWS and STAGES. */
+ * Given: PARTS, OUTPUT_PARTS, HEAD_TILES, HAS_BIASES, HAS_DISTANCES, IS_CAUSAL, RUN, CREWS and
+ * STAGES. */
 #include "pipeline.cuh"
 
 constexpr int KEYS = 128, QUERIES = CREWS * STRIP;
@@ -18,9 +19,11 @@ struct AttentionArgs {
     const Block *blocks;
     /* gates[query, head] * biases[head, reach + key's position - query's] is added to a score. */
     const float *gates, *biases;
+    /* So is by_distance[query, head, behind + key's position - query's], before it is scaled. */
+    const float *by_distance;
     const int *query_positions;
     Output output;
-    int heads, key_heads, head_width, reach;
+    int heads, key_heads, head_width, reach, distances, behind;
     float scale;
 };
 
@@ -168,6 +171,18 @@ INLINE void add_biases(const AttentionArgs &args, Sums<KEYS> &scores, int first_
     }
 }
 
+INLINE void add_by_distance(const AttentionArgs &args, Sums<KEYS> &scores, int first_query,
+                            int queries, int head, int first_key) {
+    UNROLLED for (int side = 0; side < 2; side++) {
+        int query = first_query + min(scores.row(side), queries - 1);
+        const float *own = args.by_distance + ((Index)query * args.heads + head) * args.distances;
+        int place = args.behind + first_key - args.query_positions[query];
+        UNROLLED for (int i = 0; i < scores.PER_ROW; i++) {
+            scores.at(side, i) += own[min(max(place + scores.column(i), 0), args.distances - 1)];
+        }
+    }
+}
+
 INLINE void hide_keys_from(int count, Sums<KEYS> &scores) {
     UNROLLED for (int i = 0; i < scores.PER_ROW; i++) {
         if (scores.column(i) >= count) scores.at(0, i) = scores.at(1, i) = -INFINITE;
@@ -204,6 +219,9 @@ INLINE void work(const AttentionArgs &args, Shared &shared, int crew) {
             score(scores, own, crew * STRIP, shared.ring.read(turn));
             shared.ring.release(turn++);
             if constexpr (HAS_BIASES) add_biases(args, scores[0], first_query, queries, head, key);
+            if constexpr (HAS_DISTANCES) {
+                add_by_distance(args, scores[0], first_query, queries, head, key);
+            }
             if constexpr (IS_CAUSAL) hide_future(args, scores[0], first_query, queries, key);
             if (key + KEYS >= block.keys) {
                 shared.queries.release(count);

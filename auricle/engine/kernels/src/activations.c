@@ -65,9 +65,4 @@ ACTIVATION(gelu_tanh) {
     FOR_GROUP x[g] /= 1 + power[g];
 }
 
-ACTIVATION(silu) {
-    floats power[GROUP];
-    FOR_GROUP power[g] = maximum(splat(-125), minimum(splat(125), x[g] * (float)-LOG2_E));
-    raise_two(power, TO_FLOAT32);
-    FOR_GROUP x[g] /= 1 + power[g];
-}
+ACTIVATION(silu) { apply_gates(x, x); }

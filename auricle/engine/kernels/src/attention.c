@@ -26,6 +26,9 @@ typedef struct {
     /* The top score so far and, relative to it, the sums of the weights and the weighted values. */
     per_query top, total, sums[ROUND_UP(MAX_HEAD_WIDTH, TILE_ROWS)];
     per_query gates;
+    /* What the scores gain from `by_distance`, for each key from `behind` before the first query.
+     */
+    per_query *by_key;
     word queries[MAX_HEAD_WIDTH / KEY_DEPTH][QUERY_CHUNK_WORDS];
 } query_panel;
 
@@ -36,10 +39,17 @@ typedef struct {
     per_query top, old_share, new_share;
     query_panel panels[TASK_QUERIES / TILE_COLUMNS];
     float rows[TILE_COLUMNS][MAX_HEAD_WIDTH];
+    per_query by_key[];
 } attention_scratch;
 
+/* Keys before and after these are past the end of every query's distances. */
+INLINE int64_t near_keys(const attention_args *args) {
+    return args->distances ? args->distances + TILE_COLUMNS - 1 : 0;
+}
+
 int64_t auricle_attention_scratch_words(const attention_args *args) {
-    return round_up(larger(WORDS_OF(attention_scratch), packing_scratch_words(args)), 16);
+    const int64_t words = WORDS_OF(attention_scratch) + near_keys(args) * TASK_QUERIES;
+    return round_up(larger(words, packing_scratch_words(args)), 16);
 }
 
 INLINE void score_tile(bool add, const key_tile *keys, const word *queries,
@@ -88,6 +98,10 @@ static void adjust_scores(const attention_args *args, int64_t head, int64_t dist
                 const int64_t start = larger(-reach, smaller(ahead, reach - LANES + 1));
                 const float *biases = args->biases + head * (2 * reach + 1) + reach + start;
                 *score = multiply_add(panel->gates[vector], load(biases), *score);
+            }
+            if (args->by_distance) {
+                const int64_t place = args->behind + key - distance;
+                *score += panel->by_key[larger(0, smaller(place, near_keys(args) - 1))][vector];
             }
             /* Not -inf: a query may see none of a span, and its weights are relative to their top.
              */
@@ -156,6 +170,21 @@ NOT_INLINE void mix_span(const attention_scratch *s, query_panel *panel, const w
     if (channel < width) mix_tile(SHORT_ROWS, values, s, weight_words(keys), panel->sums + channel);
 }
 
+/* Each query's row of `by_distance` goes down its lane, one key later than the query's before. */
+static void skew_distances(const attention_args *args, int64_t head, int64_t first_row,
+                           int64_t count, per_query *by_key) {
+    const int64_t distances = args->distances;
+    const float to_log2 = (float)(args->scale * LOG2_E);
+    if (count < TILE_COLUMNS) memset(by_key, 0, near_keys(args) * sizeof(per_query));
+    for (int64_t query = 0; query < count; query++) {
+        const float *own =
+            args->by_distance + ((first_row + query) * args->heads + head) * distances;
+        for (int64_t key = 0; key < near_keys(args); key++)
+            by_key[key][query / LANES][query % LANES] =
+                own[larger(0, smaller(key - query, distances - 1))] * to_log2;
+    }
+}
+
 static void start_panel(const attention_args *args, int64_t head, int64_t first_row, int64_t count,
                         query_panel *panel, attention_scratch *s) {
     const int64_t width = args->head_width;
@@ -175,6 +204,8 @@ static void start_panel(const attention_args *args, int64_t head, int64_t first_
     for (int64_t query = 0; args->gates && query < count; query++)
         panel->gates[query / LANES][query % LANES] =
             args->gates[(first_row + query) * args->heads + head] * (float)LOG2_E;
+    panel->by_key = s->by_key + (panel - s->panels) * near_keys(args);
+    if (args->by_distance) skew_distances(args, head, first_row, count, panel->by_key);
 }
 
 static void finish_panel(const attention_args *args, int64_t head, int64_t first_row, int64_t count,
@@ -224,7 +255,7 @@ static void attend(const attention_args *args, attention_task task, attention_ta
         FOR_EACH_PANEL {
             query_panel *panel = s->panels + p;
             score_span(s, panel, (const key_tile *)span, count, key_chunks(args));
-            if (args->gates || args->is_causal)
+            if (args->gates || args->by_distance || args->is_causal)
                 adjust_scores(args, head, args->query_positions[row] - first_key, count, panel, s);
             ask_for_rows(args, &next, rows_to_ask, args->queries, args->query_stride);
             weigh_span(s, panel, count);

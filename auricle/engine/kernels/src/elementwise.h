@@ -37,6 +37,14 @@ INLINE void raise_two(floats x[GROUP], enum closeness closeness) {
     FOR_GROUP x[g] = times_two_to(raised[g], x[g]);
 }
 
+/* Multiplies each x by the sigmoid of its gate. */
+INLINE void apply_gates(floats x[GROUP], const floats gates[GROUP]) {
+    floats power[GROUP];
+    FOR_GROUP power[g] = maximum(splat(-125), minimum(splat(125), gates[g] * (float)-LOG2_E));
+    raise_two(power, TO_FLOAT32);
+    FOR_GROUP x[g] /= 1 + power[g];
+}
+
 /* Finishes `rows`, whose place in the output, and in any residual, is `offset`. */
 INLINE void finish_rows(const finish_spec *finish, int64_t offset, unfinished_rows rows) {
     rows.residual = finish->residual ? finish->residual + offset : NULL;

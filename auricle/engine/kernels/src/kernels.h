@@ -64,6 +64,10 @@ typedef struct {
     finish_spec finish;
 } product_args;
 
+/* A convolution that filters each channel by itself. It has no use for `groups` or `norm`, and its
+ * `panels` are float32 in any format: for each tap, a row of the output's width. */
+typedef product_args depthwise_args;
+
 typedef struct {
     workspace work;
     const float *queries, *keys, *values;
@@ -75,8 +79,11 @@ typedef struct {
      * where distance is the query's position less the key's. A row of biases runs from -reach to
      * reach, and is level over the LEVEL_BIASES at each end. */
     const float *gates, *biases;
+    /* If it is not null, a score gains by_distance[query][head][behind - distance] before it is
+     * scaled. A place outside a row's `distances` takes the nearest. */
+    const float *by_distance;
     const int32_t *query_positions; /* consecutive within a clip */
-    int64_t reach;
+    int64_t reach, distances, behind;
     int64_t is_causal; /* a query sees no key past its own position */
     word *packed;      /* written by auricle_pack_heads, read by auricle_attention */
     float *output;
@@ -118,8 +125,8 @@ typedef struct {
 
 /* `args` is one of the structs above. */
 typedef void kernel(int thread, int threads, void *args);
-EXPORT kernel auricle_product, auricle_pack_heads, auricle_attention, auricle_map_rows,
-    auricle_time_norm, auricle_predict_rows;
+EXPORT kernel auricle_product, auricle_depthwise, auricle_pack_heads, auricle_attention,
+    auricle_map_rows, auricle_glu, auricle_time_norm, auricle_predict_rows;
 
 typedef struct {
     kernel *run;
@@ -137,6 +144,7 @@ EXPORT void auricle_pack_matrix(const float *matrix, int64_t rows, int64_t depth
 /* Sizes of the buffers that the caller provides, in words. */
 EXPORT int64_t auricle_matrix_words(int64_t rows, int64_t depth);
 EXPORT int64_t auricle_product_scratch_words(const product_args *args);
+EXPORT int64_t auricle_depthwise_scratch_words(const depthwise_args *args);
 EXPORT int64_t auricle_attention_scratch_words(const attention_args *args);
 EXPORT int64_t auricle_prediction_scratch_words(const prediction_args *args);
 EXPORT int64_t auricle_packed_heads_words(const attention_args *args, int64_t keys, int64_t clips);

@@ -1,4 +1,4 @@
-/* Work on rows that no product absorbs: picking rows, a norm, an activation, a sum. */
+/* Work on rows that no product absorbs: picking rows, a norm, an activation, a sum, a gate. */
 #include "variant.h"
 
 #include "elementwise.h"
@@ -21,5 +21,25 @@ void auricle_map_rows(int thread, int threads, void *rows) {
             }
             finish_row(&args->finish, values, NULL, row * width, width);
         }
+    }
+}
+
+/* An input row holds an output row's values, and then their gates. */
+void auricle_glu(int thread, int threads, void *rows) {
+    (void)thread, (void)threads;
+    rows_args *args = rows;
+    const int64_t count = rows_in_use(args->bounds), width = args->width;
+    for (int64_t task; claim_task(&args->work, parts_of(count, ROWS_PER_TASK), &task);) {
+        const int64_t end = smaller((task + 1) * ROWS_PER_TASK, count);
+        for (int64_t row = task * ROWS_PER_TASK; row < end; row++)
+            for (int64_t i = 0; i < width; i += GROUP_FLOATS) {
+                const float *from = args->input + 2 * row * width + i;
+                float *to = args->finish.output + row * width + i;
+                floats x[GROUP], gates[GROUP];
+                FOR_GROUP x[g] = load_upto(from + g * LANES, width - i - g * LANES);
+                FOR_GROUP gates[g] = load_upto(from + width + g * LANES, width - i - g * LANES);
+                apply_gates(x, gates);
+                FOR_GROUP store_upto(to + g * LANES, x[g], width - i - g * LANES);
+            }
     }
 }

@@ -1,0 +1,121 @@
+"""w2v-BERT 2.0 (Seamless Communication, 2023): conformer blocks on a filter bank."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..audio.features.front_end import FrontEnd, Halved
+from ..audio.features.kaldi import FFT_BINS, KaldiFilterBank
+from ..engine import Module, Tensor, concatenate, conv1d, glu, relu
+from ..engine.internal import Clip, derive
+from ..modules import Attention, ConformerLayer, Conv1d, FeedForward, LayerNorm, Linear
+from ..modules.conformer import without_padding
+from .base import Config, SpeechModel, stored_as
+from .heads import outputs_for
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wav2Vec2BertConfig(Config):
+    mels: int = stored_as("encoder.mels_count")
+    kernel_size: int = stored_as("encoder.convolution.kernel_size")
+    behind: int = stored_as("encoder.attention.relative_behind")
+    ahead: int = stored_as("encoder.attention.relative_ahead")
+    has_adapter: bool = stored_as("encoder.length_adapter")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mels > FFT_BINS:
+            raise ValueError(f"{self.mels} mels are more than the spectrum's {FFT_BINS} bins")
+
+
+class LengthAdapter(Module):
+    """Halves the rate. Most checkpoints that were tuned for CTC end in one."""
+
+    def __init__(self, config: Wav2Vec2BertConfig) -> None:
+        dim, eps = config.dim, config.eps
+        self.residual_norm, self.residual_conv = LayerNorm(dim, eps=eps), Conv1d(dim, 2 * dim, 3)
+        self.attention_norm, self.attention_conv = LayerNorm(dim, eps=eps), Conv1d(dim, 2 * dim, 3)
+        self.attention = Attention(dim, config.heads)
+        self.mlp_norm = LayerNorm(dim, eps=eps)
+        self.mlp = FeedForward(dim, config.hidden_dim, activation=relu)
+
+    def __call__(self, x: Tensor, padding: int) -> Tensor:
+        def halved(conv: Conv1d, x: Tensor) -> Tensor:
+            # transformers does not mask here, so a row of padding stands in for the last zero.
+            return glu(conv1d(x, conv.weight, conv.bias, stride=2, padding=(1, 1 - padding)))
+
+        attended = self.attention(halved(self.attention_conv, self.attention_norm(x)))
+        x = halved(self.residual_conv, self.residual_norm(x)) + attended
+        return x + self.mlp(self.mlp_norm(x))
+
+
+class Wav2Vec2Bert(SpeechModel):
+    """Takes a filter bank of shape (batch, time, mels), and stacks its rows in pairs.
+
+    After an odd number of rows transformers adds a masked frame. Its twin computes that one too.
+    """
+
+    architecture = "wav2vec2-bert"
+    config_type = Wav2Vec2BertConfig
+    config: Wav2Vec2BertConfig
+    final_norm = None
+
+    def __init__(self, config: Wav2Vec2BertConfig) -> None:
+        super().__init__(config)
+        self.projection_norm = LayerNorm(2 * config.mels, eps=config.eps)
+        self.projection = Linear(2 * config.mels, config.dim)
+        self.blocks = [
+            ConformerLayer(
+                config.dim,
+                config.heads,
+                config.hidden_dim,
+                kernel_size=config.kernel_size,
+                behind=config.behind,
+                ahead=config.ahead,
+                eps=config.eps,
+            )
+            for _ in range(config.layers)
+        ]
+        self.adapter = LengthAdapter(config) if config.has_adapter else None
+        self.outputs = outputs_for(config)
+        self.halves, self._padding = config.has_adapter, 0
+        self._twin = copy(self)
+        self._twin._padding = 1
+
+    def suited_to(self, clip: Clip) -> SpeechModel:
+        is_read = self.halves or clip.keep.stop > len(clip.values)
+        return self._twin if len(clip.values) % 2 and is_read else self
+
+    def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
+        x = self.projection(self.projection_norm(concatenate([x[:, :-1:2], x[:, 1::2]], -1)))
+        yield (x := _with_a_row_of_zeros(x) if self._padding else x)
+        for block in self.blocks:
+            x = block(x, _padding=self._padding)
+            yield x
+
+    def halved(self, state: Tensor) -> Tensor:
+        """The rows on which the adapter's frames are centred."""
+        return without_padding(state, self._padding)[:, ::2] if self.halves else state
+
+    def finished(self, state: Tensor) -> Tensor:
+        return self.adapter(state, self._padding) if self.adapter else state
+
+    @property
+    def head_pools_padding(self) -> bool:
+        # transformers counts an x-vector's frames as if nothing were dilated, so too many.
+        undilated = sum(kernel - 1 for kernel in self.config.head_kernels)
+        return bool(self.head and self.head.reach > undilated)
+
+    def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd:
+        bank = KaldiFilterBank(self.config.mels)
+        return Halved(bank, keeps_odd_row=True) if self.halves else bank
+
+
+def _with_a_row_of_zeros(x: Tensor) -> Tensor:
+    shape = (x.shape[-1], 1, 1)
+    return conv1d(x, derive(np.ones, shape, shape), padding=(0, 1), groups=x.shape[-1])

@@ -1,0 +1,85 @@
+"""MMS's language adapters. Each is laid over its model, which is so converted once for them all."""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import ExitStack
+from dataclasses import fields, replace
+
+import numpy as np
+
+from ..errors import ModelError
+from ..models.base import HEAD
+from .formats.checkpoint import Checkpoint
+from .formats.stored import StoredTensor
+from .model_file import ADAPTER_KEY, UNUSED_KEY, ModelFile, checked_model
+from .name_maps import name_map_for
+from .name_maps.heads import find_head
+from .sources.finding import read_checkpoint
+from .sources.folders import Folder, place_of
+from .sources.source import Source
+
+_ADAPTERS = "adapters."
+_NAMES_SHOWN = 8
+
+
+def in_language(base: ModelFile, source: Source) -> ModelFile:
+    """With the adapters and the head that `source` names. It takes over the base's files."""
+    if source.adapter is None or source.adapter == base.origin.get(ADAPTER_KEY):
+        return base
+    with ExitStack() as unless_it_works:
+        unless_it_works.callback(base.close)
+        if not any(name.startswith(_ADAPTERS) for name in base.tensors):
+            raise ModelError(f"{source.name}: has no language adapters (adapter_attn_dim)")
+        # An adapter belongs to the commit that the model came from.
+        folder, _ = place_of(replace(source, revision=base.origin.get("commit") or source.revision))
+        adapter = _read(folder, source.adapter)
+        unless_it_works.callback(adapter.files[0].close)
+        adapted = _overlaid(base, adapter, source.adapter)
+        unless_it_works.pop_all()
+    return adapted
+
+
+def _read(folder: Folder, language: str) -> Checkpoint:
+    file = f"adapter.{language}.safetensors"
+    if path := folder.find(file) or folder.find(f"adapter.{language}.bin"):
+        return replace(read_checkpoint(path), vocabulary=lambda: folder.vocabulary(language))
+    if folder.may_have(file):
+        raise ModelError(f"{folder.name}: {file} is not cached, and the hub cannot be reached")
+    others = sorted({n.split(".")[1] for n in folder.names() if n.startswith("adapter.")})
+    choices = f"; it has {', '.join(others[:_NAMES_SHOWN])}" if others else ""
+    more = " and more" * (len(others) > _NAMES_SHOWN)
+    raise ModelError(f"{folder.name}: has no {file} or .bin{choices}{more}")
+
+
+def _overlaid(base: ModelFile, adapter: Checkpoint, language: str) -> ModelFile:
+    encoder = name_map_for(adapter.where, {"model_type": base.model.architecture}).parts[-1]
+    layers: dict[str, StoredTensor] = {}
+    beside: dict[str, StoredTensor] = {}
+    for name, tensor in adapter.tensors.items():
+        # Without the name of the model that holds the encoder.
+        ours = encoder.rename("".join(name.partition("encoder.layers.")[1:]))
+        (layers if ours.startswith(_ADAPTERS) else beside)[ours or name] = tensor
+    head = find_head(adapter, beside, base.model)
+    if head.fields.get("head_kind") != "ctc":
+        raise adapter.error(
+            f"has {head.unused or 'no lm_head'} beside its adapters, not a CTC head"
+        )
+
+    config = base.model.config
+    of_the_body = {
+        f.name: getattr(config, f.name) for f in fields(config) if f.metadata["output"] != HEAD
+    }
+    body = {n: x for n, x in base.tensors.items() if not n.startswith((_ADAPTERS, "outputs."))}
+    own = {**layers, **head.tensors}
+    model, tensors = checked_model(
+        adapter.where, type(base.model), {**of_the_body, **head.fields}, lambda model: body | own
+    )
+    checksum = hashlib.sha256(repr((base.checksum, model.config.labels)).encode())
+    for name in sorted(own):
+        if not np.isfinite(values := own[name].read()).all():
+            raise adapter.error(f"is damaged: {name} holds NaN or infinite values")
+        checksum.update(values.tobytes())
+    origin = {key: value for key, value in base.origin.items() if key != UNUSED_KEY}
+    files = (*base.files, *adapter.files)
+    return ModelFile(model, tensors, origin | {ADAPTER_KEY: language}, files, checksum.hexdigest())

@@ -1,0 +1,49 @@
+"""The Whisper-like towers of audio-language models, under the names of transformers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from ..formats.checkpoint import Checkpoint
+from .heads import PROJECTOR
+from .whisper import WhisperNames
+
+_SIZES = {"mels": ("num_mel_bins", 128), "context": ("max_source_positions", 1500)}
+
+
+class _TowerNames(WhisperNames):
+    """It takes the whole model's checkpoint, or the tower's own."""
+
+    def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        tower = checkpoint.config.get("audio_config", checkpoint.config) or {}
+        if not isinstance(tower, dict):
+            raise checkpoint.error("has an audio_config that is no JSON object")
+        return super().config(replace(checkpoint, config=tower))
+
+    def beside_the_encoder(self, where: str, names: Collection[str]) -> dict[str, str]:
+        """The language model is no head."""
+        return {name: name[name.index(PROJECTOR) :] for name in names if PROJECTOR in name}
+
+
+class Qwen2AudioNames(_TowerNames):
+    architecture = "qwen2_audio"
+    config_keys: ClassVar[Mapping[str, tuple[str, Any]]] = {
+        "dim": ("d_model", 1280),
+        "layers": ("encoder_layers", 32),
+        "heads": ("encoder_attention_heads", 20),
+        "hidden_dim": ("encoder_ffn_dim", 5120),
+        **_SIZES,
+    }
+
+
+class VoxtralNames(_TowerNames):
+    architecture = "whisper"
+    config_keys: ClassVar[Mapping[str, tuple[str, Any]]] = {
+        "dim": ("hidden_size", 1280),
+        "layers": ("num_hidden_layers", 32),
+        "heads": ("num_attention_heads", 20),
+        "hidden_dim": ("intermediate_size", 5120),
+        **_SIZES,
+    }

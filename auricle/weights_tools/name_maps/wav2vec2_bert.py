@@ -1,0 +1,85 @@
+"""w2v-BERT 2.0, under the names of transformers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...audio import SAMPLE_RATE
+from ...models import SpeechModel
+from ..formats.checkpoint import Checkpoint
+from ..formats.stored import StoredTensor
+from .base import NameMap, Part, reshaped
+
+# transformers leaves a key out of a config when it has its default.
+_CONFIG_KEYS = {
+    "dim": ("hidden_size", 1024),
+    "layers": ("num_hidden_layers", 24),
+    "heads": ("num_attention_heads", 16),
+    "hidden_dim": ("intermediate_size", 4096),
+    "eps": ("layer_norm_eps", 1e-5),
+    "kernel_size": ("conv_depthwise_kernel_size", 31),
+    "behind": ("left_max_position_embeddings", 64),
+    "ahead": ("right_max_position_embeddings", 8),
+    "has_adapter": ("add_adapter", False),
+}
+_USUAL_ADAPTER = {
+    "num_adapter_layers": 1,
+    "adapter_kernel_size": 3,
+    "adapter_stride": 2,
+    "adapter_act": "relu",
+}
+_ENCODER_RULES = {
+    r"^masked_spec_embed$": "",
+    r"^feature_projection\.layer_norm\.": "projection_norm.",
+    r"^feature_projection\.": "",
+    r"^encoder\.layers\.": "blocks.",
+    r"^adapter\.layers\.0\.": "adapter.",
+    r"\.ffn1": ".first_mlp",
+    r"\.ffn2": ".second_mlp",
+    r"\.ffn": ".mlp",
+    r"\.intermediate_dense\.": ".up.",
+    r"\.output_dense\.": ".down.",
+    r"\.self_attn": ".attention",
+    r"\.linear_q\.": ".query.",
+    r"\.linear_k\.": ".key.",
+    r"\.linear_v\.": ".value.",
+    r"\.linear_out\.": ".output.",
+    r"\.distance_embedding\.weight$": ".relative_keys",
+    r"\.conv_module\.layer_norm\.": ".convolution_norm.",
+    r"\.conv_module\.": ".convolution.",
+    r"\.pointwise_conv1\.": ".up.",
+    r"\.pointwise_conv2\.": ".down.",
+    r"\.depthwise_conv\.weight$": ".filters",
+    r"\.(depthwise|final)_layer_norm\.": ".norm.",
+    r"_layer_norm\.": "_norm.",
+}
+
+
+class Wav2Vec2BertNames(NameMap):
+    parts = (Part("feature_projection.projection.weight", _ENCODER_RULES),)
+
+    def config(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        theirs, values = checkpoint.config, self.config_values(checkpoint, _CONFIG_KEYS)
+        checkpoint.require(theirs, "position_embeddings_type", "relative_key")
+        checkpoint.require(theirs, "hidden_act", "swish", "silu")
+        checkpoint.require(theirs, "use_intermediate_ffn_before_adapter", False)
+        if values["has_adapter"]:
+            checkpoint.require(theirs, "output_hidden_size", values["dim"], None)
+            for key, value in _USUAL_ADAPTER.items():
+                checkpoint.require(theirs, key, value)
+        checkpoint.require(checkpoint.preprocessor, "sampling_rate", SAMPLE_RATE)
+        checkpoint.require(checkpoint.preprocessor, "stride", 2)
+        stacked = theirs.get("feature_projection_input_dim", 160)
+        mels = stacked // 2 if type(stacked) is int else stacked
+        checkpoint.require(checkpoint.preprocessor, "num_mel_bins", mels)
+        return {**values, "mels": mels}
+
+    def tensors(self, checkpoint: Checkpoint, model: SpeechModel) -> dict[str, StoredTensor]:
+        """A convolution of one tap is a linear layer, which can be quantised."""
+        pointwise = ("convolution.up.weight", "convolution.down.weight")
+        return {
+            name: reshaped(x, x.shape[:2])
+            if name.endswith(pointwise) and x.shape[2:] == (1,)
+            else x
+            for name, x in super().tensors(checkpoint, model).items()
+        }
