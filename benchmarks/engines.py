@@ -5,7 +5,7 @@ Every one runs in a process of its own, so that no thread pool is shared. Export
 
 import sys
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,10 @@ def folder_for(model):
 
 def is_whisper(model):
     return model == LARGE_SHAPE or "whisper" in model
+
+
+def is_w2v_bert(model):
+    return "w2v-bert" in model
 
 
 def checkpoint(model):
@@ -166,11 +170,12 @@ ENGINES = {
 
 
 def model_input(model, audio):
-    """30 s of log-mel for Whisper, or 10 s of normalised samples, as transformers prepares them."""
-    import librosa
+    """30 s of log-mel for Whisper, or 10 s of samples: normalised, or raw for w2v-BERT."""
     import transformers
 
-    speech = librosa.load(audio, sr=16000)[0]
+    speech = np.load(audio)
+    if is_w2v_bert(model):
+        return np.resize(speech, (1, 160000))
     if is_whisper(model):
         mels = transformers.AutoConfig.from_pretrained(checkpoint(model)).num_mel_bins
         # Repeated to fill the window: Auricle skips work on padding, and the others do not.
@@ -181,12 +186,26 @@ def model_input(model, audio):
     return np.ascontiguousarray(values, np.float32)
 
 
+def after_the_filter_bank(build, model, example, threads, **options):
+    import transformers
+
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(model)
+
+    def features(x):
+        return extractor(x[0], sampling_rate=16000, return_tensors="np").input_features
+
+    run = build(model, features(example), threads, **options)
+    return lambda x: run(features(x))
+
+
 def window_work(engine, model, threads, audio):
     """What gives the features to judge, and what does one round: both are one window."""
     path = folder_for(model) / "input.npy"
     if engine == next(iter(ENGINES)):
         np.save(path, model_input(model, audio))
     example, (build, options) = np.load(path), ENGINES[engine]
+    if is_w2v_bert(model) and build is not ours:
+        build = partial(after_the_filter_bank, build)
     run = build(model, example, threads, **options)
     return run(example), lambda turn: run(example)
 

@@ -1,11 +1,14 @@
 """Races Auricle against other engines, interleaved, and prints each one's time and error.
 
-`make race` installs them first. The error is against PyTorch's last hidden state.
+`make race` installs them first. The error is against PyTorch's last hidden state. A model's
+first race also exports and converts it, which counts in the peak memory.
 """
 
 import argparse
 import json
+import math
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -43,6 +46,13 @@ class Runner:
                 text=True,
             )
         self.error, self.seconds = self.answer(), []
+
+    def finish(self):
+        """Returns the peak of its resident memory, in MiB, where the system tells."""
+        status = Path(f"/proc/{self.process.pid}/status")
+        peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+        self.process.communicate()
+        return int(peak[1]) / 1024 if peak else math.nan
 
     def answer(self):
         if not (line := self.process.stdout.readline()):
@@ -83,25 +93,29 @@ def write_clips(audio, count):
 
 def race(model, arguments):
     """A window's time is the median of the rounds; that of the clips is their sum."""
-    source, rounds, total = arguments.audio, arguments.rounds, statistics.median
+    source, rounds, total = folder_for(model) / "speech.npy", arguments.rounds, statistics.median
+    # Decoded here, so that no decoder counts in an engine's memory.
+    np.save(source, read_samples(arguments.audio))
     if arguments.clips:
-        source, total = write_clips(source, arguments.clips), sum
+        source, total = write_clips(arguments.audio, arguments.clips), sum
         rounds = -(-arguments.clips // CLIPS_IN_A_ROUND)
     runners = {e: Runner(e, model, source, arguments) for e in entrants(model, arguments)}
     order = list(runners.values())
     for turn in range(rounds):
         for runner in order[turn % len(order) :] + order[: turn % len(order)]:
             runner.run(turn)
-    for runner in order:
-        runner.process.communicate()
-    return {e: {"ms": 1000 * total(r.seconds), "error": r.error} for e, r in runners.items()}
+    return {
+        engine: {"ms": 1000 * total(r.seconds), "error": r.error, "mib": r.finish()}
+        for engine, r in runners.items()
+    }
 
 
 def report(title, results):
-    print(f"\n{title}\n{'engine':22}{'ms':>8}{'/ fast':>8}{'error':>9}")
+    print(f"\n{title}\n{'engine':22}{'ms':>8}{'/ fast':>8}{'error':>9}{'peak MiB':>10}")
     for engine, result in results.items():
         ratio = result["ms"] / results["Auricle fast"]["ms"]
-        print(f"{engine:22}{result['ms']:8.0f}{ratio:8.2f}{result['error']:9.1e}", flush=True)
+        figures = f"{result['ms']:8.0f}{ratio:8.2f}{result['error']:9.1e}{result['mib']:10.0f}"
+        print(f"{engine:22}{figures}", flush=True)
 
 
 def main():
