@@ -65,7 +65,7 @@ def convert(
     if error is None:
         say("no weight changed, so the features are the source's")
     else:
-        budget = conversion_check.FAST_BUDGET
+        budget = conversion_check.fast_budget(original)
         verdict = "within" if error <= budget else "outside"
         say(
             f"{dtype} changes the last layer's features by {error:.1e} on "

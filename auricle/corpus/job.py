@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -106,7 +107,8 @@ def embed(
     if any(os.path.realpath(name) == os.path.realpath(output) for name in given if target.is_table):
         raise ValueError(f"{output}: is also an input")
     track = options.get("track") if isinstance(options.get("track"), Integral) else None
-    reading = Reading(_checked_root(root), checked_columns(columns or {}), track, target.is_table)
+    named, rate = checked_columns(columns or {}), cache(partial(_sample_rate, model, source))
+    reading = Reading(_checked_root(root), named, track, target.is_table, rate)
     share = Share(index, shards, by_recording=in_context)
     corpus = discover(given, naming, reading, share, str(target.path))
     target.check_ids(corpus.items)
@@ -167,6 +169,13 @@ def embed(
             raise CorpusError(
                 f"{output}: cannot be written: {cause_of(error)}; what was finished is kept"
             ) from None
+
+
+def _sample_rate(model: _Path | Encoder, source: Source) -> int:
+    if isinstance(model, Encoder):
+        return model.sample_rate
+    with closing(open_model(source)) as file:
+        return file.front_end.sample_rate
 
 
 def _origin(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..audio.features.front_end import FrontEnd, Halved
 from ..audio.features.kaldi import FFT_BINS, KaldiFilterBank
-from ..engine import Module, Tensor, concatenate, conv1d, glu, relu
+from ..engine import Module, Tensor, attention, concatenate, conv1d, glu, relu
 from ..engine.internal import Clip, derive
 from ..modules import Attention, ConformerLayer, Conv1d, FeedForward, LayerNorm, Linear
 from ..modules.conformer import without_padding
@@ -23,8 +23,8 @@ from .heads import outputs_for
 class Wav2Vec2BertConfig(Config):
     mels: int = stored_as("encoder.mels_count")
     kernel_size: int = stored_as("encoder.convolution.kernel_size")
-    behind: int = stored_as("encoder.attention.relative_behind")
-    ahead: int = stored_as("encoder.attention.relative_ahead")
+    behind: int = stored_as("encoder.attention.relative_behind", default=0)
+    ahead: int = stored_as("encoder.attention.relative_ahead", default=0)
     has_adapter: bool = stored_as("encoder.length_adapter")
 
     def __post_init__(self) -> None:
@@ -44,12 +44,17 @@ class LengthAdapter(Module):
         self.mlp_norm = LayerNorm(dim, eps=eps)
         self.mlp = FeedForward(dim, config.hidden_dim, activation=relu)
 
-    def __call__(self, x: Tensor, padding: int) -> Tensor:
+    def __call__(self, x: Tensor, padding: int, masked: int) -> Tensor:
+        """It is given `padding` rows that the mask hides, and gives `masked` such frames."""
+
         def halved(conv: Conv1d, x: Tensor) -> Tensor:
             # transformers does not mask here, so a row of padding stands in for the last zero.
-            return glu(conv1d(x, conv.weight, conv.bias, stride=2, padding=(1, 1 - padding)))
+            sides = (1, 1 - padding + masked)
+            return glu(conv1d(x, conv.weight, conv.bias, stride=2, padding=sides))
 
-        attended = self.attention(halved(self.attention_conv, self.attention_norm(x)))
+        a, asking = self.attention, halved(self.attention_conv, self.attention_norm(x))
+        seen = without_padding(asking, masked)
+        attended = a.output(attention(a.query(asking), a.key(seen), a.value(seen), heads=a.heads))
         x = halved(self.residual_conv, self.residual_norm(x)) + attended
         return x + self.mlp(self.mlp_norm(x))
 
@@ -57,7 +62,7 @@ class LengthAdapter(Module):
 class Wav2Vec2Bert(SpeechModel):
     """Takes a filter bank of shape (batch, time, mels), and stacks its rows in pairs.
 
-    After an odd number of rows transformers adds a masked frame. Its twin computes that one too.
+    After an odd number of rows transformers adds a masked frame. Its twins compute that one too.
     """
 
     architecture = "wav2vec2-bert"
@@ -83,13 +88,17 @@ class Wav2Vec2Bert(SpeechModel):
         ]
         self.adapter = LengthAdapter(config) if config.has_adapter else None
         self.outputs = outputs_for(config)
-        self.halves, self._padding = config.has_adapter, 0
-        self._twin = copy(self)
-        self._twin._padding = 1
+        self.halves, self._padding, self._masked = config.has_adapter, 0, 0
+        self._twins = copy(self), copy(self)
+        for masked, twin in enumerate(self._twins):
+            twin._padding, twin._masked = 1, masked
 
     def suited_to(self, clip: Clip) -> SpeechModel:
-        is_read = self.halves or clip.keep.stop > len(clip.values)
-        return self._twin if len(clip.values) % 2 and is_read else self
+        rows = len(clip.values)
+        is_kept = clip.keep.stop > rows
+        # Whether the masked row leaves the adapter a frame of its own.
+        is_apart = self.halves and is_kept and rows % 4 == 1
+        return self._twins[is_apart] if rows % 2 and (self.halves or is_kept) else self
 
     def hidden_states(self, x: Tensor) -> Iterator[Tensor]:
         x = self.projection(self.projection_norm(concatenate([x[:, :-1:2], x[:, 1::2]], -1)))
@@ -100,10 +109,12 @@ class Wav2Vec2Bert(SpeechModel):
 
     def halved(self, state: Tensor) -> Tensor:
         """The rows on which the adapter's frames are centred."""
-        return without_padding(state, self._padding)[:, ::2] if self.halves else state
+        return (
+            without_padding(state, self._padding - self._masked)[:, ::2] if self.halves else state
+        )
 
     def finished(self, state: Tensor) -> Tensor:
-        return self.adapter(state, self._padding) if self.adapter else state
+        return self.adapter(state, self._padding, self._masked) if self.adapter else state
 
     @property
     def head_pools_padding(self) -> bool:

@@ -9,22 +9,33 @@ from pathlib import Path
 import numpy as np
 
 from ..aliases import Floats
-from ..audio import SAMPLE_RATE
 from ..encoding.options import checked_options
 from ..encoding.pipeline import Input, clips_of
 from ..engine import Tensor
 from ..engine.internal import Execution, run_stepwise
+from ..errors import AudioError
+from ..models.whisper import Whisper
 from ..weights_tools.formats.stored import MappedFile, StoredTensor
 from ..weights_tools.model_file import ModelFile, read_gguf
 from .workloads import SAMPLE, read_samples, relative_error
 
-FAST_BUDGET = 1.5e-3
+# It keeps all that any model hears.
+_RATE = 48000
+_LEAST_SECONDS = 0.1
 _EXACT = Execution("cpu", "exact")
 
 
 def first_window(audio: str | None) -> Floats:
     """Read before converting, so that a bad file wastes no work."""
-    return read_samples(audio or SAMPLE, end=30)
+    samples = read_samples(audio or SAMPLE, _RATE, end=30)
+    if len(samples) < _LEAST_SECONDS * _RATE:
+        raise AudioError(f"{audio}: is too short to check with; it takes {_LEAST_SECONDS} s")
+    return samples
+
+
+def fast_budget(file: ModelFile) -> float:
+    """For the median clip."""
+    return 1.5e-3 if isinstance(file.model, Whisper) else 3e-3
 
 
 def feature_error(original: ModelFile, output: Path, samples: Floats) -> float | None:
@@ -40,7 +51,7 @@ def _same(before: StoredTensor, after: StoredTensor) -> bool:
 
 
 def _features(file: ModelFile, samples: Floats) -> Floats:
-    model, options = file.model, checked_options(file, {"sample_rate": SAMPLE_RATE})
+    model, options = file.model, checked_options(file, {"sample_rate": _RATE})
     clip = next(clips_of(Input(samples), file, options))
 
     def stages(x: Tensor) -> Iterator[Tensor]:

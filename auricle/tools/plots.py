@@ -39,16 +39,17 @@ def plot_audio(encoder: Encoder, audio: Path, output: Path, options: Mapping[str
         raise ValueError("a plot by time needs the audio's own frames: drop --pool and --no-trim")
     start = checked["start"] or 0
     end = min(checked["end"] or np.inf, start + MAX_SECONDS + 1)
-    samples = read_samples(
-        audio, start=start, end=end, channel=checked["channel"], track=checked["track"]
-    )
-    if len(samples) > MAX_SECONDS * SAMPLE_RATE:
+    rate, part = encoder.sample_rate, {"start": start, "end": end, "channel": checked["channel"]}
+    # Read once, since it may be a pipe.
+    samples = read_samples(audio, rate, checked["track"], **part)
+    if len(samples) > MAX_SECONDS * rate:
         raise ValueError(
             f"{audio}: is longer than {MAX_SECONDS} s; pick a part with --start and --end"
         )
     layers = np.atleast_1d(checked["layers"]).tolist()
-    every_layer: Any = {**options, "layers": layers}
-    states = encoder.encode(audio, **every_layer)
+    whole: Any = {**options, **dict.fromkeys([*part, "track"]), "layers": layers}
+    states = encoder.encode(samples, **whole | {"sample_rate": rate})
+    samples = read_samples({"array": samples, "sampling_rate": rate})
     mel = LogMel(mel_filters(80))(samples, max(len(samples), 2 * HOP))
 
     with matplotlib.rc_context(_STYLE):

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -176,6 +177,20 @@ SPEED = {"transforms": [{"name": "Speed", "kwargs": {"factor": 1.1}}]}
 def test_what_cannot_be_read_as_it_is_meant(table, path, rows, complaint):
     with pytest.raises(CorpusError, match=complaint):
         table(write(path, lines(rows)))
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "heard", "is_read"),
+    [(48000, 16000, 16000, True), (48000, 16000, 24000, False), (8000, 16000, 24000, True)],
+)
+def test_lhotses_resampling_must_keep_what_the_model_hears(
+    laid_out, source, target, heard, is_read
+):
+    rates = {"source_sampling_rate": source, "target_sampling_rate": target}
+    resampled = recording("a") | {"transforms": [{"name": "Resample", "kwargs": rates}]}
+    with nullcontext() if is_read else pytest.raises(CorpusError, match="transform Resample"):
+        reading = Reading(model_rate=lambda: heard)
+        assert list(rows_of(Listing(write("r.jsonl", lines([resampled])), reading)))
 
 
 def test_where_paths_start(table, monkeypatch):

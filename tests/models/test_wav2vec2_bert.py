@@ -60,13 +60,31 @@ def test_without_trim_an_odd_row_gives_its_masked_frame(plain, target):
 
 
 @pytest.mark.parametrize("rows", range(40, 44))
+def test_without_trim_a_length_adapter_gives_its_masked_frame(tmp_path, rows):
+    toy, clip = families.wav2vec2_bert(adapter=True), with_rows(rows)
+    states = load(toy, tmp_path).encode(clip, layers="all", trim=False, **RATE)
+    early, last = ref.wav2vec2_bert(toy.tensors, toy.config, clip)
+    assert error(states[-1], last) < 1e-5
+    assert error(states[:-1], early[:-1, ::2]) < 1e-5
+
+
+def test_relative_keys_that_see_nothing_ahead(tmp_path):
+    toy, clip = families.wav2vec2_bert(), with_rows(40)
+    toy.config["right_max_position_embeddings"] = 0
+    for name in [name for name in toy.tensors if "distance_embedding" in name]:
+        toy.tensors[name] = toy.tensors[name][: toy.config["left_max_position_embeddings"] + 1]
+    expected = ref.wav2vec2_bert(toy.tensors, toy.config, clip)[1]
+    assert error(load(toy, tmp_path).encode(clip, **RATE), expected) < 1e-5
+
+
+@pytest.mark.parametrize("rows", range(40, 44))
 def test_the_states_before_a_length_adapter_keep_their_own_rate(tmp_path, rows):
     toy, clip = families.wav2vec2_bert(adapter=True), with_rows(rows)
     states = load(toy, tmp_path).encode(clip, layers="all", final_norm=False, **RATE)
     assert error(states, ref.wav2vec2_bert(toy.tensors, toy.config, clip)[0][:, : rows // 2]) < 1e-5
 
 
-@pytest.mark.parametrize("rows", [60, 61])
+@pytest.mark.parametrize("rows", [80, 81, 83])
 @pytest.mark.parametrize(
     ("kind", "weighted", "adapter"),
     [
@@ -74,6 +92,7 @@ def test_the_states_before_a_length_adapter_keep_their_own_rate(tmp_path, rows):
         ("clips", True, False),
         ("frames", True, False),
         ("x-vector", False, False),
+        ("x-vector", False, True),
     ],
 )
 def test_heads(tmp_path, kind, weighted, adapter, rows):
@@ -81,7 +100,8 @@ def test_heads(tmp_path, kind, weighted, adapter, rows):
     toy = heads.with_head(body, kind, weighted)
     states, last = ref.wav2vec2_bert(body.tensors, body.config, clip)
     kept = slice(None if kind == "x-vector" else rows // 2)
-    expected = heads.apply(toy, kind, states[:, kept], last[kept])
+    frames = slice((rows // 2 + 1) // 2) if adapter and kind != "x-vector" else kept
+    expected = heads.apply(toy, kind, states[:, kept], last[frames])
     assert error(load(toy, tmp_path).encode(clip, head=True, **RATE), expected) < 1e-5
 
 

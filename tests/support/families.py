@@ -134,7 +134,8 @@ def waveform_states(toy, clip):
 def conformer_states(toy, clip):
     states, last = ref.wav2vec2_bert(toy.tensors, toy.config, clip)
     kept = states[:, : (len(clip) - 240) // 320]
-    return np.stack([*kept[:-1, ::2], last]) if toy.config["add_adapter"] else kept
+    halved = kept[:-1, ::2]
+    return np.stack([*halved, last[: halved.shape[1]]]) if toy.config["add_adapter"] else kept
 
 
 class Family(NamedTuple):

@@ -258,5 +258,4 @@ def wav2vec2_bert(tensors, config, samples):
         )
         x = residual + attend(a / "self_attn", x, kept)
         x = x + feed_forward(a / "ffn", (a / "ffn_layer_norm").norm(x), lambda x: x.clip(0))
-        x = x[:, :kept]
     return np.concatenate(states), x[0]

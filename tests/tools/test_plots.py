@@ -1,6 +1,8 @@
 """`auricle plot`."""
 
+import os
 import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -37,3 +39,11 @@ def test_a_files_features(cli, toy):
     assert re.findall(r"layer (\d):", Path("c.svg").read_text()) == ["0", "2"]
     assert cli("plot", "in/x/c.mp3", "-m", toy.path)[0] == 0
     assert Path("c.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipes_features(cli, toy):
+    os.mkfifo("pipe")
+    sound = Path("in/x/c.mp3").read_bytes()
+    threading.Thread(target=Path("pipe").write_bytes, args=[sound], daemon=True).start()
+    assert cli("plot", "pipe", "-m", toy.path, "-o", "c.svg")[0] == 0

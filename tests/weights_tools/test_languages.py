@@ -104,3 +104,9 @@ def test_a_language_that_is_not_there(mms, toy):
         auricle.load(toy.path, adapter="fra")
     with pytest.raises(ValueError, match="a language's code"):
         auricle.load(mms, adapter="../fra")
+
+
+def test_one_languages_vocabulary_labels_no_other(mms):
+    (mms / "vocab.json").write_text(json.dumps(json.loads((mms / "vocab.json").read_text())["eng"]))
+    assert auricle.load(mms, **EXACT).labels == tuple(LANGUAGES["eng"])
+    assert auricle.load(mms, adapter="fra", **EXACT).labels is None

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ...audio import SAMPLE_RATE
 from .listing import Cells, Listing, Row
 from .records import first_record, records_of
 
@@ -34,7 +33,7 @@ def lhotse_rows(listing: Listing) -> Iterator[Row]:
 
 def _recording(listing: Listing, recording: Cells) -> Iterator[Row]:
     """A row for each of its files, where its channels lie in several."""
-    for source in (sources := _sources(recording)):
+    for source in (sources := _sources(listing, recording)):
         suffix = "_ch" + "+".join(map(str, source["channels"])) if len(sources) > 1 else ""
         yield _file(listing, source)._replace(id=f"{recording['id']}{suffix}")
 
@@ -48,7 +47,7 @@ def _cut(listing: Listing, cut: Cells) -> Row:
             "write its audio first, with Lhotse's save_audios"
         )
     wanted = cut["channel"] if isinstance(cut["channel"], list) else [cut["channel"]]
-    for source in _sources(cut["recording"]):
+    for source in _sources(listing, cut["recording"]):
         if sorted(own := source["channels"]) == sorted(wanted):
             channel = None
         elif len(wanted) == 1 and wanted[0] in own:
@@ -60,17 +59,20 @@ def _cut(listing: Listing, cut: Cells) -> Row:
     raise ValueError(f"its channels {wanted} are neither one nor all of one file's")
 
 
-def _sources(recording: Cells) -> list[Cells]:
+def _sources(listing: Listing, recording: Cells) -> list[Cells]:
     for transform in recording.get("transforms") or ():
-        rates = transform.get("kwargs", {})
-        # Resampling that keeps all that the model hears changes nothing.
-        least = min(rates.get("source_sampling_rate", SAMPLE_RATE), SAMPLE_RATE)
-        if transform["name"] != "Resample" or rates["target_sampling_rate"] < least:
+        if transform["name"] != "Resample" or _loses_what_is_heard(listing, transform["kwargs"]):
             raise ValueError(
                 f"its recording has the transform {transform['name']}, which is not applied; "
                 "write its audio first, with Lhotse's save_audios"
             )
     return list(recording["sources"])
+
+
+def _loses_what_is_heard(listing: Listing, rates: Cells) -> bool:
+    target: int = rates["target_sampling_rate"]
+    is_lower = target < rates.get("source_sampling_rate", target + 1)
+    return is_lower and target < listing.reading.model_rate()
 
 
 def _file(listing: Listing, source: Cells) -> Row:

@@ -9,7 +9,7 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +17,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...audio import SAMPLE_RATE
 from ...audio.opening import description_of
 from ...encoding.quantities import checked_segment
 from ...errors import AuricleWarning, CorpusError
@@ -68,6 +69,8 @@ class Reading:
     columns: Mapping[str, str | int] = field(default_factory=dict)
     track: int | None = None
     keeps_cells: bool = True
+    # Asking may open the model, so few lists do.
+    model_rate: Callable[[], int] = lambda: SAMPLE_RATE
     # The files in the folders where annotations have looked for their audio.
     audio_by_name: dict[object, dict[str, list[str]]] = field(default_factory=dict)
 

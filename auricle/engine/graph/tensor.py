@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from numbers import Real
 from types import EllipsisType
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -161,7 +161,10 @@ def multiply(a: Tensor, b: Tensor | float) -> Tensor:
 def divide(a: Tensor, b: Tensor | float) -> Tensor:
     """`a / b`, broadcast as in NumPy."""
     if not isinstance(b, Tensor):
-        return multiply(a, 1 / b)
+        # A product can be folded away, but the reciprocal must fit a float32.
+        if _is_number(b) and 1e-30 < abs(b) < 1e30:
+            return multiply(a, 1 / b)
+        return divide(a, constant(b) if _is_number(b) else Tensor(node_of(cast(Tensor, b))))
     return _broadcast("divide", repeat(a, _common_shape("divide", node_of(a).shape, b.shape)), b)
 
 

@@ -64,7 +64,9 @@ class Folder(ABC):
         with suppress(ModelError):
             symbols = self.json("vocab.json") or {}
             if not any(isinstance(entry, dict) for entry in symbols.values()):
-                return symbols and symbols | (self.json("added_tokens.json") or {})
+                # It is the checkpoint's own, and says nothing of any other language.
+                is_apt = symbols and not language
+                return symbols | (self.json("added_tokens.json") or {}) if is_apt else {}
             # MMS has one for each language, and its tokenizer names the checkpoint's own.
             language = language or (self.json("tokenizer_config.json") or {}).get("target_lang")
             if isinstance(own := symbols.get(str(language)), dict):
