@@ -5,6 +5,7 @@ Exits 1 if a budget is missed.
 
 import argparse
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -14,17 +15,26 @@ from auricle.tools.workloads import SAMPLE, read_samples, relative_error, teleph
 from auricle.weights_tools.sources.source import Source
 
 # The median clip's error and the worst clip's.
-WHISPER_BUDGETS = {"fast": (1.5e-3, 5e-3), "exact": (1e-4, 1e-4)}
-WAV2VEC2_BUDGETS = {"fast": (3e-3, 1e-2), "exact": (3e-4, 3e-4)}
+WHISPER_BUDGETS = {"fast": (1.5e-3, 5e-3), "exact": (1e-4, 1e-4), "draft": (2.5e-2, np.inf)}
+# Draft's is PyTorch bf16's error with wav2vec2-base-960h.
+WAV2VEC2_BUDGETS = {"fast": (3e-3, 1e-2), "exact": (3e-4, 3e-4), "draft": (9.2e-2, np.inf)}
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("device")
 parser.add_argument("audio", nargs="*", default=[SAMPLE])
 parser.add_argument("--models", default="openai/whisper-tiny openai/whisper-base")
-parser.add_argument("--lowerings", default="best", help="any of best, cuda and portable")
+parser.add_argument(
+    "--lowerings",
+    default="best",
+    help="any of best, cuda and portable; on the CPU, as-cuda and as-metal",
+)
+parser.add_argument("--precisions", default="fast exact draft")
 parser.add_argument("--end", type=float, default=30, help="seconds of each file")
 parser.add_argument("--padding", type=float, help="for a device too slow for whole windows")
 arguments = parser.parse_args()
+if "as-" in arguments.lowerings:
+    sys.path.append(str(Path(__file__).parents[1]))
+    import tests.support.targets  # noqa: F401
 
 
 def states(model, clips, settings):
@@ -40,7 +50,8 @@ for model in arguments.models.split():
     clips = recordings if "whisper" in model else recordings + telephone_sounds()
     reference = states(model, clips, Execution("cpu", "exact"))
     for lowering in arguments.lowerings.split():
-        for precision, budget in budgets.items():
+        for precision in arguments.precisions.split():
+            budget = budgets[precision]
             results = states(model, clips, Execution(arguments.device, precision, None, lowering))
             pairs = zip(results, reference, strict=True)
             errors = [list(map(relative_error, *pair)) for pair in pairs]

@@ -25,7 +25,8 @@ KERNELS = ROOT / "auricle/engine/kernels"
 MODELS = "openai/whisper-tiny openai/whisper-base"
 WHEELS = ("cffi", "gguf", "pycparser", "soundfile", "soxr", "xxhash")
 TABLE = ("tests/engine", "tests/modules", "tests/models")
-STEPS = ("build", "table", "accuracy", "race", "threads")
+STEPS = ("build", "table", "accuracy", "race", "files", "threads")
+CUDA_FLAGS = "-DGGML_CUDA=ON -DGGML_CUDA_GRAPHS=ON -DCMAKE_CUDA_ARCHITECTURES=native"
 
 
 def python(*arguments, **environment):
@@ -72,7 +73,7 @@ def build(rehearsing):
     python(
         *("-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation"),
         *("--no-cache-dir", "--target", WORK / "site", *KIT.glob("*.whl"), *KIT.glob("*.tar.gz")),
-        CMAKE_ARGS="" if rehearsing else "-DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=native",
+        CMAKE_ARGS="" if rehearsing else CUDA_FLAGS,
         CMAKE_BUILD_PARALLEL_LEVEL=str(os.cpu_count()),
     )
 
@@ -82,12 +83,21 @@ def run(steps, rehearsing):
     offline = {"AURICLE_CACHE": cache, "AURICLE_TEST_CACHE": cache, "HF_HUB_OFFLINE": "1"}
     offline["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, WORK / "site")))
     models = ("--models", (KIT / "models.txt").read_text())
-    lowerings = ("--lowerings", "best" if rehearsing else "best cuda portable")
+    lowerings = ("--lowerings", "as-cuda" if rehearsing else "best cuda portable")
     audio = sorted((KIT / "audio").iterdir())
     commands = {
-        "table": ("-m", "pytest", *TABLE, "-n", 6, "-k", "cpu-stock" if rehearsing else "cuda"),
+        "table": (
+            "-m",
+            "pytest",
+            *TABLE,
+            "-n",
+            6,
+            "-k",
+            "as-cuda" if rehearsing else "cuda and not as-",
+        ),
         "accuracy": ("benchmarks/device_accuracy.py", device, *audio, *models, *lowerings),
         "race": ("benchmarks/gpu_race.py", *["--rehearse"] * rehearsing),
+        "files": ("benchmarks/feeding.py", device, *["--files", 12] * rehearsing),
         "threads": ("benchmarks/threads.py",),
     }
     failed = []

@@ -5,63 +5,40 @@ replays a CUDA graph between reused pinned buffers, which spares it launches and
 """
 
 import argparse
-from dataclasses import replace
 
 import numpy as np
 import torch
 import transformers
 from savings import interleaved
+from shapes import SHAPES, whisper
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
 from auricle.encoding.encoder import Encoder, runner_of
 from auricle.engine.internal import Clip, Execution
 from auricle.models.base import Selection
-from auricle.models.wav2vec2 import Wav2Vec2, Wav2Vec2Config
 from auricle.models.whisper import Whisper
-from auricle.tools.workloads import LARGE_CONFIG, with_random_weights
+from auricle.tools.workloads import with_random_weights
 from auricle.weights_tools.sources.source import Source
 
 
-def whisper(**sizes):
-    shape = replace(LARGE_CONFIG, **sizes)
+def in_transformers(model):
+    """The same shape, and that of a window of its input."""
+    if not isinstance(model, Whisper):
+        config = transformers.Wav2Vec2Config(attn_implementation="sdpa")
+        return transformers.Wav2Vec2Model(config), (480080,)
     config = transformers.WhisperConfig(
-        d_model=shape.dim,
-        encoder_layers=shape.layers,
-        encoder_attention_heads=shape.heads,
-        encoder_ffn_dim=shape.hidden_dim,
-        num_mel_bins=shape.mels,
+        d_model=model.config.dim,
+        encoder_layers=model.config.layers,
+        encoder_attention_heads=model.config.heads,
+        encoder_ffn_dim=model.config.hidden_dim,
+        num_mel_bins=model.config.mels,
         attn_implementation="sdpa",
     )
-    return Whisper(shape), WhisperEncoder(config), (shape.mels, 3000)
+    return WhisperEncoder(config), (model.config.mels, 3000)
 
 
-def wav2vec2_base():
-    config = transformers.Wav2Vec2Config(attn_implementation="sdpa")
-    shape = Wav2Vec2Config(
-        dim=config.hidden_size,
-        layers=config.num_hidden_layers,
-        heads=config.num_attention_heads,
-        hidden_dim=config.intermediate_size,
-        conv_dims=tuple(config.conv_dim),
-        conv_kernels=tuple(config.conv_kernel),
-        conv_strides=tuple(config.conv_stride),
-        conv_bias=config.conv_bias,
-        conv_layer_norm=False,
-        normalises_input=False,
-        projection_norm=True,
-        position_kernel=config.num_conv_pos_embeddings,
-        position_groups=config.num_conv_pos_embedding_groups,
-        pre_norm=False,
-    )
-    return Wav2Vec2(shape), transformers.Wav2Vec2Model(config), (480080,)
-
-
-SHAPES = {
-    "large-v3": whisper,
-    "whisper-base": lambda: whisper(dim=512, heads=8, hidden_dim=2048, layers=6, mels=80),
-    "wav2vec2-base": wav2vec2_base,
-    "rehearsal": lambda: whisper(dim=64, heads=1, hidden_dim=64, layers=1),
-}
+RACED = {name: SHAPES[name] for name in ("large-v3", "whisper-base", "wav2vec2-base")}
+RACED["rehearsal"] = lambda: whisper(dim=64, heads=1, hidden_dim=64, layers=1)
 
 
 def captured(model, values):
@@ -84,7 +61,7 @@ def captured(model, values):
 def race(shape, device, contenders, rounds):
     dtype = torch.float16 if device == "cuda" else torch.float32
     with torch.device(device):
-        model, theirs, window = SHAPES[shape]()
+        theirs, window = in_transformers(model := RACED[shape]())
     theirs.to(dtype).eval()
     file = with_random_weights(model)
     ours = {}
@@ -115,7 +92,7 @@ def race(shape, device, contenders, rounds):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--shapes", default="large-v3 whisper-base wav2vec2-base")
 parser.add_argument(
-    "--ours", default="best-fast cuda-fast cuda-exact", help="each as lowering-precision"
+    "--ours", default="best-fast best-draft cuda-fast cuda-exact", help="each as lowering-precision"
 )
 parser.add_argument("--rounds", type=int, default=11)
 parser.add_argument("--rehearse", action="store_true", help="on the CPU, with a small shape")

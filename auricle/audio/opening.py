@@ -85,13 +85,17 @@ def is_series_of_blocks(audio: Any) -> bool:
     return isinstance(audio, Iterable) and not whole
 
 
+def held_key(entry: Mapping[str, Any]) -> str | None:
+    """Where an audio dict has its audio."""
+    return next((k for k in ("array", "raw", "bytes", "path") if entry.get(k) is not None), None)
+
+
 def from_dataset(entry: Mapping[str, Any], sample_rate: float | None) -> tuple[Any, Any]:
     rates = [rate for key in ("sampling_rate", "sample_rate") if (rate := entry.get(key))]
     if len(rates) == 2 and rates[0] != rates[1]:
         raise ValueError(f"an audio dict has sampling_rate {rates[0]}, but sample_rate {rates[1]}")
-    for key in ("array", "raw", "bytes", "path"):
-        if entry.get(key) is not None:
-            return entry[key], rates[0] if rates else sample_rate
+    if key := held_key(entry):
+        return entry[key], rates[0] if rates else sample_rate
     raise ValueError(
         f"an audio dict needs 'array' and 'sampling_rate', 'bytes' or 'path'; got {list(entry)}"
     )

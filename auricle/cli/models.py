@@ -121,14 +121,19 @@ def _listed(labels: Sequence[str]) -> str:
 @json_flag
 def devices(as_json: bool) -> None:
     """List the devices, their memory, and which kernels each uses."""
+    from ..engine.internal import about_unused_gpus
     from ..engine.internal import devices as find_devices
 
     found = find_devices()
     if as_json:
         click.echo(json.dumps([asdict(device) for device in found], indent=2))
-        return
-    rows = [(d.name, d.description, byte_size(d.total_memory), d.lowering, d.draft) for d in found]
-    print_table([("device", "description", "memory", "lowering", "draft is"), *rows])
+    else:
+        rows = [
+            (d.name, d.description, byte_size(d.total_memory), d.lowering, d.draft) for d in found
+        ]
+        print_table([("device", "description", "memory", "lowering", "draft is"), *rows])
+    if advice := about_unused_gpus([device.name for device in found]):
+        say(advice)
 
 
 @click.group()

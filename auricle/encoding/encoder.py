@@ -18,11 +18,12 @@ from ..models.whisper import Whisper
 from ..weights_tools.cache import open_model
 from ..weights_tools.model_file import ModelFile
 from ..weights_tools.sources.source import Source
+from .ahead import Ahead
 from .batching import InBatches, Result, one_by_one
 from .finishing import Finishing, clip_head_for
 from .option_texts import Layers
 from .options import EncodeOptions, checked_options
-from .pipeline import ClipsOfEach, Input, clips_of, selection_for
+from .pipeline import Input, StepsOfEach, clips_from, clips_of, selection_for
 from .sketch.forward import Sketch, Sketched
 
 if TYPE_CHECKING:
@@ -209,7 +210,9 @@ def results_of_each(
     encoder: Encoder, inputs: Iterable[Input], checked: EncodeOptions, reads_ahead: bool = True
 ) -> Iterator[Iterator[Result]]:
     """The same before any pooling, and each piece with its clip."""
-    clips = ClipsOfEach(inputs, encoder._file, checked, sketch_for(encoder, checked))
+    steps = StepsOfEach(inputs, encoder._file, checked, sketch_for(encoder, checked))
+    helpers = encoder._runner.helpers if reads_ahead else 0
+    clips = Ahead(steps, helpers) if helpers else map(clips_from, steps)
     return encoder._run(clips, checked, reads_ahead)
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ..aliases import Floats
 from ..audio.features.front_end import FrontEnd
-from ..audio.opening import from_dataset, open_audio
+from ..audio.opening import from_dataset, held_key, is_file, open_audio
 from ..audio.recording import warn
 from ..audio.samples import Pass
 from ..audio.shelf import Shelf
@@ -19,6 +21,7 @@ from ..errors import AudioError
 from ..models.base import HEAD, Selection, SpeechModel
 from ..modules.heads import Projection
 from ..weights_tools.model_file import ModelFile
+from .ahead import Freedom, Step, Steps
 from .options import EncodeOptions, with_those_of
 from .sketch.forward import Sketch
 from .spans import SpanPlan
@@ -49,8 +52,8 @@ class PlacedClip(Clip):
     spans: SpanPlan | None
 
 
-class ClipsOfEach:
-    """`clips_of` each input. Segments of one file that come in order share its decoding."""
+class StepsOfEach:
+    """Those of each input. Segments of one file that come in order share its decoding."""
 
     def __init__(
         self,
@@ -62,29 +65,52 @@ class ClipsOfEach:
         self._inputs, self._shelf = iter(inputs), Shelf(file.front_end.sample_rate)
         self._arguments = file, options, sketch
 
-    def __iter__(self) -> ClipsOfEach:
+    def __iter__(self) -> StepsOfEach:
         return self
 
-    def __next__(self) -> Iterator[Clip]:
+    def __next__(self) -> Steps:
         try:
-            return clips_of(next(self._inputs), *self._arguments, self._shelf)
+            given = next(self._inputs)
         except StopIteration:
             self._shelf.clear()
             raise
+        freedom = _freedom_of(given)
+        shelf = self._shelf if freedom == Freedom.NEVER else None
+        return Steps(_steps_of(given, *self._arguments, shelf), freedom)
 
 
-def clips_of(
+def clips_from(steps: Steps) -> Iterator[Clip]:
+    return (clip for step in steps.each for clip in step())
+
+
+def clips_of(given: Input, file: ModelFile, options: EncodeOptions) -> Iterator[Clip]:
+    """What the model is fed for each window, and which of it is wanted back."""
+    return clips_from(next(StepsOfEach([given], file, options, None)))
+
+
+def _freedom_of(given: Input) -> Freedom:
+    audio = given.audio
+    if isinstance(audio, Mapping):
+        # A path may be a segment's, on the shelf.
+        is_embedded = held_key(audio) == "bytes"
+        return Freedom.ONCE_OPEN if is_embedded else Freedom.NEVER
+    if given.later_channels or not is_file(audio):
+        return Freedom.NEVER
+    return Freedom.AT_ONCE if isinstance(audio, str | os.PathLike | bytes) else Freedom.ONCE_OPEN
+
+
+def _steps_of(
     given: Input,
     file: ModelFile,
     options: EncodeOptions,
-    sketch: Sketch | None = None,
-    shelf: Shelf | None = None,
-) -> Iterator[Clip]:
-    """What the model is fed for each window, and which of it is wanted back."""
+    sketch: Sketch | None,
+    shelf: Shelf | None,
+) -> Iterator[Step]:
     front_end, rate = front_end_for(file, options), file.front_end.sample_rate
     options = with_those_of(given.audio, options | given.own_options, rate)
     start, end = options["start"], options["end"]
     with _pass_over(given, options, rate, shelf) as reading:
+        yield list
         name, whole = reading.recording.name, reading.recording.seconds
         expected = max(min(end or whole, whole) - (start or 0), 0) if whole else None
         wanted = options["spans"]
@@ -102,7 +128,7 @@ def clips_of(
                 spans.seconds = given.seconds
             # The first clip carries the plan to the pooling, even if no span is in it.
             if not spans or not kept.start or spans.needs(kept):
-                yield from _clip_of(name, window, kept, front_end, options, sketch, spans)
+                yield partial(_clip_of, name, window, kept, front_end, options, sketch, spans)
             if given.progress:
                 given.progress(given.seconds, expected)
             if spans and kept and spans.ends_by(kept.stop):
@@ -159,10 +185,10 @@ def _clip_of(
     options: EncodeOptions,
     sketch: Sketch | None,
     spans: SpanPlan | None,
-) -> Iterator[Clip]:
+) -> list[Clip]:
     """There is none if it would keep nothing."""
     if not kept:
-        return
+        return []
     padding = options["padding"]
     if sketch:
         heard = front_end.frames_with_audio(len(window.samples))
@@ -172,9 +198,10 @@ def _clip_of(
         kept.start - offset,
         min(kept.stop - offset, front_end.frames_from_rows(len(values))),
     )
-    if last > first:
-        rows = range(first * front_end.rows_per_frame, last * front_end.rows_per_frame)
-        yield PlacedClip(values, rows, name=name, first_frame=kept.start, spans=spans)
+    rows = range(first * front_end.rows_per_frame, last * front_end.rows_per_frame)
+    return (
+        [PlacedClip(values, rows, name=name, first_frame=kept.start, spans=spans)] if rows else []
+    )
 
 
 def front_end_for(file: ModelFile, options: EncodeOptions) -> FrontEnd:

@@ -1,7 +1,9 @@
 """All that the rest of Auricle may use of the engine, beyond its public names."""
 
+from .devices.advice import about_unused_gpus
 from .devices.execution import Execution
 from .devices.registry import Device, device_name
+from .devices.worker import Worker
 from .graph.ops import (
     Approximation,
     check_at_least,
@@ -33,6 +35,8 @@ __all__ = [
     "Forward",
     "Landmarks",
     "WeightType",
+    "Worker",
+    "about_unused_gpus",
     "attention_operands",
     "check_at_least",
     "check_weights",

@@ -1,10 +1,13 @@
 """Choosing a device, and what happens when one falls short."""
 
 import multiprocessing
+import os
+import re
 import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import ggml
 import numpy as np
@@ -13,9 +16,12 @@ import pytest
 import auricle
 from auricle import DeviceError
 from auricle import modules as nn
-from auricle.engine.devices import backend
+from auricle.encoding.encoder import runner_of
+from auricle.engine.devices import advice, backend
 from auricle.engine.devices import registry as devices
 from auricle.engine.devices.backend import Backend
+from auricle.engine.devices.traits import TRAITS
+from auricle.engine.internal import Execution
 from auricle.engine.runtime.plan import Plan
 
 from ..support import toys
@@ -84,7 +90,7 @@ def test_a_gap_takes_another_lowering_or_names_the_module(monkeypatch, toy):
 
 
 def test_windows_are_batched_and_the_batch_shrinks_to_fit(monkeypatch, toy, encoder):
-    real, tried, sound = Plan._allocate, [], toys.sound(64)
+    real, tried, sound = Plan._place_tensors, [], toys.sound(64)
 
     def allocate(plan, allocator):
         tried.append(plan.inputs[0].shape[0])
@@ -93,7 +99,7 @@ def test_windows_are_batched_and_the_batch_shrinks_to_fit(monkeypatch, toy, enco
         return real(plan, allocator)
 
     expected = encoder.encode(sound, **RATE)
-    monkeypatch.setattr(Plan, "_allocate", allocate)
+    monkeypatch.setattr(Plan, "_place_tensors", allocate)
     with auricle.load(toy.path, device=rpc_device(), precision="exact") as remote:
         assert error(remote.encode(sound, **RATE), expected) < 1e-5
         assert tried[0] == 16
@@ -102,12 +108,74 @@ def test_windows_are_batched_and_the_batch_shrinks_to_fit(monkeypatch, toy, enco
         assert max(tried, default=0) <= 5
 
 
-def test_a_plan_is_sized_before_it_is_allocated(monkeypatch):
-    monkeypatch.setitem(backend._MEMORY_NEEDED, "cpu", 1.5)
-    monkeypatch.setattr(backend, "free_memory", lambda handle: 5 << 20)
+def as_the_cpu(monkeypatch, **traits):
+    monkeypatch.setitem(TRAITS, "cpu", replace(TRAITS["cpu"], **traits))
+
+
+def test_plans_and_weights_are_sized_before_they_are_allocated(monkeypatch):
+    as_the_cpu(monkeypatch, headroom=1 << 20)
+    monkeypatch.setattr(backend, "memory", lambda device: (5 << 20, 1 << 30))
     assert nn.compile(nn.Repeat((3, 1 << 18)), {}, device="cpu")([1]).all()
     with pytest.raises(DeviceError, match="too little free for a plan of 4 MiB"):
         nn.compile(nn.Repeat((4, 1 << 18)), {}, device="cpu")([1])
+    weights = {"weight": np.ones((2048, 2048))}
+    with pytest.raises(DeviceError, match="too little free for a weight of"):
+        nn.compile(nn.Linear(2048, 2048, bias=False), weights, device="cpu")(np.ones(2048))
+
+
+def test_the_batch_is_chosen_from_the_free_memory(monkeypatch, toy, encoder):
+    as_the_cpu(monkeypatch, headroom=0, batch_windows=16)
+    sound, free = toys.sound(64), 1 << 40
+    expected = encoder.encode(sound, **RATE)
+    monkeypatch.setattr(backend, "memory", lambda device: (free, free))
+    for slots in ([16], [1, 3, 16]):
+        with Target("cpu", "exact", "stock", 0).load(toy.path) as stock:
+            assert error(stock.encode(sound, **RATE), expected) < 1e-5
+            plans = runner_of(stock)._session._plans.values()
+            assert sorted(plan.inputs[0].shape[0] for plan in plans) == slots
+            free = int(0.23 * max(plan.needed_bytes for plan in plans))
+
+
+def test_a_failure_that_is_reported_late_is_no_stale_result(monkeypatch):
+    """As Metal's: the compute that fails says nothing, and all later ones on that backend fail."""
+    as_the_cpu(monkeypatch, reports_failure_late=True)
+    real, broken, fails_next = ggml.ggml_backend_graph_compute, [], []
+
+    def compute(handle, graph):
+        if handle in broken:
+            return ggml.GGML_STATUS_FAILED
+        if fails_next:
+            broken.append(fails_next.pop() and handle)
+            return ggml.GGML_STATUS_SUCCESS
+        return real(handle, graph)
+
+    monkeypatch.setattr(ggml, "ggml_backend_graph_compute", compute)
+    with nn.compile(nn.Repeat((2,)), {}, device="cpu") as function:
+        assert function([1]).tolist() == [1, 1]
+        fails_next.append(True)
+        with pytest.raises(DeviceError, match="failed to compute"):
+            function([2])
+        assert function([3]).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("given", [(), ("16F",), ("32F",), ("16F", "32F")])
+def test_cublas_never_gets_both_its_variables(monkeypatch, given):
+    as_the_cpu(monkeypatch, has_cublas=True)
+    prefix = "GGML_CUDA_FORCE_CUBLAS_COMPUTE_"
+    monkeypatch.setattr(os, "environ", {prefix + bits: "1" for bits in given})
+    if len(given) == 2:
+        with pytest.raises(DeviceError, match="are both set"):
+            Backend(Execution("cpu"))
+    else:
+        Backend(Execution("cpu")).free()
+        assert list(os.environ) == [prefix + (given or ["32F"])[0]]
+
+
+def test_metals_tensor_products_are_off_before_it_starts(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(sys, "platform", "darwin")
+    devices._registry.__wrapped__()
+    assert os.environ == {"GGML_METAL_TENSOR_DISABLE": "1"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
@@ -149,3 +217,15 @@ def test_use_after_fork_is_a_clear_error(toy, device):
     child.join(60)
     assert child.exitcode == 0
     np.testing.assert_array_equal(remote.encode(clip, **RATE), before)
+
+
+def test_advice_for_gpus_of_other_makers(monkeypatch, tmp_path):
+    (tmp_path / "vendor").write_text("0x1002\n")
+    monkeypatch.setattr(advice, "_VENDOR_FILES", str(tmp_path / "vendor"))
+    monkeypatch.setattr(advice.nvidia, "name", lambda index: (tmp_path / "absent").read_text())
+    assert re.search(r"an AMD GPU.*-DGGML_VULKAN=ON", advice.about_unused_gpus(["cpu"]))
+    assert advice.about_unused_gpus(["cpu", "vulkan:0"]) is None
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(advice.platform, "machine", lambda: "arm64")
+    assert re.search(r"metal wheel.*-DGGML_METAL=ON", advice.about_unused_gpus(["cpu"]))
+    assert advice.about_unused_gpus(["cpu", "metal:0"]) is None

@@ -123,7 +123,7 @@ def test_the_plan_cache_is_bounded_in_bytes(monkeypatch):
         np.testing.assert_allclose(result[-1], result[0], rtol=1e-6)
         assert function._session.plan_bytes <= 3 << 20
     # Each plan's input and output alone take half a MiB.
-    assert 1 < len(function._session._plans) <= 6
+    assert 1 < sum(plan.size > 0 for plan in function._session._plans.values()) <= 6
 
 
 def test_weights_are_copied_by_compile():

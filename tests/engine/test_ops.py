@@ -115,6 +115,16 @@ def test_reductions(target, name, axis):
         )
 
 
+@pytest.mark.parametrize(
+    ("taps", "options"),
+    [(32, {"groups": 2, "padding": (16, 15)}), (36, {"dilation": 2}), (37, {"padding": 3})],
+)
+def test_long_filters(target, taps, options):
+    target.check(
+        nn.Conv1d(6, 10, taps, **options), lambda x, w: ref.conv1d(x, **w, **options), (2, 80, 6)
+    )
+
+
 @pytest.mark.parametrize("is_depthwise", [False, True])
 @given(st.data())
 def test_conv1d(target, is_depthwise, data):

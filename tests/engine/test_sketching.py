@@ -106,9 +106,10 @@ def test_finer_rules_reach_the_products_that_they_name_and_outlast_fusion():
     assert [level_of(node, "draft") for node in products] == ["fast", *["draft"] * 4]
 
 
-def test_on_a_gpu_draft_splits_whatever_fast_does():
+def test_on_a_gpu_fast_splits_a_finer_product_and_draft_does_not():
     layer = nn.Linear(WIDTH, WIDTH)
     (output,) = with_finer(
         [layer(Tensor(Node("input", (1, WIDTH))))], layer, [Finer("fast", "*", "exact")]
     )
-    assert needs_split_operands(node_of(output), "draft")
+    assert needs_split_operands(node_of(output), "fast")
+    assert not needs_split_operands(node_of(output), "draft")

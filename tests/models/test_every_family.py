@@ -125,7 +125,8 @@ def test_convert_and_info(case, cli, tmp_path, dtype, most):
 
 
 def test_bench_and_plot(case, cli, tmp_path):
-    status, printed, _ = cli("bench", case.path, "--runs", 1, "--device", "cpu", "--json")
+    flags = ("--runs", 1, "--device", "cpu", "--precision", "exact", "--threads", 1, "--json")
+    status, printed, _ = cli("bench", case.path, *flags)
     assert status == 0 and json.loads(printed)["results"][0]["gops"] > 0
     assert cli("plot", toys.SAMPLE, "-m", case.path, "--end", 1, "-o", tmp_path / "a.png")[0] == 0
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")

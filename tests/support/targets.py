@@ -22,7 +22,7 @@ from auricle.engine.internal import Execution
 from auricle.engine.runtime import lowerers, session
 from auricle.weights_tools.sources.source import Source
 
-from . import emulated_gpu
+from . import emulated_gpu, posing
 from .numpy_reference import error
 from .resources import unavailable
 from .toys import random_weights
@@ -62,9 +62,11 @@ _kept_open = []
 
 
 def _choose_lowerer(backend, execution):
-    """Lets a lowering's name ask for an emulated GPU, whose memory is the CPU's."""
+    """Lets a lowering's name ask for an emulated or a posed GPU, whose memory is the CPU's."""
     if chip := emulated_gpu.CHIPS.get(execution.lowering):
         return lowerers.cuda_lowerer(emulated_gpu.EmulatedGpu(chip))
+    if kind := posing.POSES.get(execution.lowering):
+        return posing.lowerer(backend, kind)
     return lowerers.choose_lowerer(backend, execution)
 
 
@@ -88,7 +90,9 @@ class Target:
                 unavailable("emulating a GPU needs Linux and g++")
             return Execution("cpu", self.precision, 2, self.lowering)
         device = rpc_device() if self.device == "rpc" else self.device
-        return Execution(device, self.precision, 2, self.lowering)
+        # ggml's threads spin as they wait, which would starve the tests that run alongside.
+        threads = 2 if self.lowering in ("best", "plain") else 1
+        return Execution(device, self.precision, threads, self.lowering)
 
     def load(self, model):
         return Encoder(Source.parse(model), self.execution)
@@ -122,14 +126,27 @@ def _targets():
         yield Target("cpu", "exact", lowering, 1e-5)
     yield Target("emulated", "fast", "hopper", 3e-3)
     yield Target("emulated", "exact", "ampere", 1e-5)
+    yield Target("cpu", "fast", "as-cuda", 3e-3)
+    yield Target("cpu", "exact", "as-cuda", 1e-5)
+    yield Target("cpu", "fast", "as-metal", 3e-3)
     for device in ["rpc", *(device.name for device in auricle.devices()[1:])]:
         for lowering in ("best", "cuda", "portable") if device.startswith("cuda") else ("best",):
             yield Target(device, "fast", lowering, 3e-3)
             yield Target(device, "exact", lowering, 1e-5)
+        yield Target(device, "draft", "best", 4e-2)
 
 
 every_target = pytest.mark.parametrize("target", list(_targets()), ids=str)
 # For work that would take minutes in emulation.
 every_real_target = pytest.mark.parametrize(
     "target", [target for target in _targets() if target.device != "emulated"], ids=str
+)
+every_stock_target = pytest.mark.parametrize(
+    "target",
+    [
+        t
+        for t in _targets()
+        if t.lowering.startswith("as-") or (t.lowering == "best" and t.device != "cpu")
+    ],
+    ids=str,
 )

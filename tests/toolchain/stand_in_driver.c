@@ -14,7 +14,7 @@
     if (!contexts_pushed) return CUDA_ERROR_INVALID_CONTEXT
 
 /* For the tests to set and read. */
-int capability = 90, driver_version = 13000, failure, handles, early_starts;
+int capability = 90, driver_version = 13000, failure, is_full, handles, early_starts;
 static _Thread_local int contexts_pushed;
 
 struct CUfunc_st {
@@ -68,8 +68,19 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetName(char *name, int room, CUdevice device) {
+    REQUIRE(device == 7);
+    return strncpy(name, "NVIDIA Stand-in", room), CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
+    REQUIRE(device == 7);
+    return *bytes = (size_t)8 << 30, CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     REQUIRE(device == 7);
+    if (is_full) return CUDA_ERROR_OUT_OF_MEMORY;
     return *context = (CUcontext)&capability, CUDA_SUCCESS;
 }
 

@@ -9,7 +9,8 @@ import pytest
 
 import auricle
 from auricle import AuricleWarning, DeviceError
-from auricle.engine.cuda import compiler, driver, gpu, transfers
+from auricle.engine.cuda import compiler, gpu, transfers
+from auricle.engine.devices import nvidia, registry
 from auricle.engine.devices.backend import Backend
 from auricle.engine.devices.registry import Found
 from auricle.engine.runtime import lowerers, session
@@ -53,10 +54,15 @@ def state(library, monkeypatch):
 
     monkeypatch.setenv("AURICLE_KERNELS", "cuda")
     monkeypatch.setattr(session, "choose_lowerer", choose_lowerer)
-    monkeypatch.setattr(driver, "_library", lambda: library)
+    monkeypatch.setattr(nvidia, "driver", lambda: library)
     monkeypatch.setattr(compiler, "machine_code", emulated_gpu.machine_code)
     monkeypatch.setattr(transfers, "_CHUNK_BYTES", 4096)
-    for name, value in {"capability": 90, "driver_version": 13000, "failure": 0}.items():
+    for name, value in {
+        "capability": 90,
+        "driver_version": 13000,
+        "failure": 0,
+        "is_full": 0,
+    }.items():
         variable(name).value = value
     yield variable
     for cached in (gpu.find_target, gpu._driver, gpu._function):
@@ -114,3 +120,26 @@ def test_where_the_kernels_cannot_run_the_stock_ops_do(state, toy, name, value, 
     with pytest.warns(AuricleWarning, match=f"slower stock ops: .*{reason}"):
         encoder = auricle.load(toy.path, device="cpu", precision="exact")
     assert error(encoder.encode(clip, **RATE), toy.states(clip)[-1, :25]) < 1e-5
+
+
+def test_ggml_is_asked_nothing_about_a_full_card(state, toy, monkeypatch):
+    """Its handle here is null, so any question would end the process."""
+    state("is_full").value = 1
+    process, present = registry._registry()
+    monkeypatch.setattr(registry, "_registry", lambda: (process, present | {"cuda:0": None}))
+    monkeypatch.setenv("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", "1")
+    assert registry.memory(Found("cuda:0", None)) == (0, 8 << 30)
+    with pytest.raises(DeviceError, match="cuda:0 could not be started"):
+        auricle.load(toy.path, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("version", "wheel"), [(12040, "cu124"), (12080, "cu125"), (13010, "cu130")]
+)
+def test_devices_says_how_to_use_a_card_that_ggml_cannot(state, cli, version, wheel):
+    if any(name.startswith("cuda") for name in registry.names()):
+        pytest.skip("it can")
+    state("driver_version").value = version
+    status, _, advice = cli("devices")
+    assert not status and "NVIDIA Stand-in" in advice
+    assert f"{wheel} wheel" in advice and "-DGGML_CUDA=ON" in advice

@@ -11,19 +11,10 @@ from typing import Any
 
 from ...errors import DeviceError
 from ...files import cache_folder, replacing
+from ..devices.nvidia import nvidia_library
 from .kernels import SOURCES
 
 _DIGEST_BYTES = 32
-
-
-def nvidia_library(name: str) -> ctypes.CDLL:
-    """Looks among NVIDIA's Python packages, and in the usual places of a toolkit or a driver."""
-    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
-
-    try:
-        return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
-    except DynamicLibNotFoundError:
-        raise OSError(f"NVIDIA's {name} library is not installed") from None
 
 
 def version() -> tuple[int, int]:

@@ -5,18 +5,15 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import Structure, byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
-from functools import cache
+from ctypes import Structure, byref, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from itertools import pairwise
 from typing import Any
 
-from ...errors import DeviceError, OutOfMemory
+from ..devices import nvidia
 from .arguments import TENSOR_MAP_BYTES
-from .compiler import nvidia_library
 from .kernels import Kernel, Launch
 
 # From cuda.h.
-_OUT_OF_MEMORY = 2
 _ATTRIBUTES = {"processors": 16, "major": 75, "minor": 76, "shared_bytes": 97}
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _NON_BLOCKING = 1
@@ -36,18 +33,11 @@ class _KernelNode(Structure):
     )
 
 
-def version() -> tuple[int, int]:
-    """The newest CUDA that the driver runs."""
-    number = c_int()
-    _call("DriverGetVersion", byref(number))
-    return number.value // 1000, number.value % 1000 // 10
-
-
 def attributes(index: int) -> dict[str, int]:
     """Asking does not start a context, which would take memory on the GPU."""
     found, value = {}, c_int()
     for name, attribute in _ATTRIBUTES.items():
-        _call("DeviceGetAttribute", byref(value), attribute, _device(index))
+        nvidia.call("DeviceGetAttribute", byref(value), attribute, nvidia.device(index))
         found[name] = value.value
     return found
 
@@ -56,12 +46,11 @@ class Driver:
     """One GPU's primary context. Any thread may call any method."""
 
     def __init__(self, index: int) -> None:
-        self._context = c_void_p()
-        _call("DevicePrimaryCtxRetain", byref(self._context), _device(index))
+        self._context = nvidia.primary_context(index)
 
     def call(self, function: str, *arguments: Any) -> None:
         with self._current():
-            _call(function, *arguments)
+            nvidia.call(function, *arguments)
 
     def create(self, function: str, *arguments: Any) -> c_void_p:
         """Calls a function that gives a handle through its first argument."""
@@ -72,7 +61,7 @@ class Driver:
     def release(self, function: str, handle: c_void_p) -> None:
         """After a fault every call fails, and that must not stop the tidying up."""
         with self._current():
-            _library()[f"cu{function}"](handle)
+            nvidia.driver()[f"cu{function}"](handle)
 
     def new_stream(self) -> c_void_p:
         return self.create("StreamCreate", _NON_BLOCKING)
@@ -119,31 +108,11 @@ class Driver:
     @contextmanager
     def _current(self) -> Iterator[None]:
         # The thread may be the user's, with another GPU of theirs current.
-        _call("CtxPushCurrent_v2", self._context)
+        nvidia.call("CtxPushCurrent_v2", self._context)
         try:
             yield
         finally:
-            _library().cuCtxPopCurrent_v2(byref(c_void_p()))
-
-
-@cache
-def _library() -> ctypes.CDLL:
-    return nvidia_library("cuda")
-
-
-def _device(index: int) -> c_int:
-    device = c_int()
-    _call("Init", 0)
-    _call("DeviceGet", byref(device), index)
-    return device
-
-
-def _call(function: str, *arguments: Any) -> None:
-    if status := getattr(_library(), f"cu{function}")(*arguments):
-        cause = c_char_p(b"unknown error")
-        _library().cuGetErrorString(status, byref(cause))
-        kind = OutOfMemory if status == _OUT_OF_MEMORY else DeviceError
-        raise kind(f"CUDA failed in cu{function}: {(cause.value or b'unknown error').decode()}")
+            nvidia.driver().cuCtxPopCurrent_v2(byref(c_void_p()))
 
 
 def _array(kind: Any, values: Sequence[int]) -> Any:

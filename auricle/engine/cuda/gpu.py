@@ -7,6 +7,7 @@ from ctypes import c_void_p
 from functools import cache, partial
 from typing import NamedTuple
 
+from ..devices import nvidia
 from ..devices.worker import side_by_side
 from . import compiler, driver
 from .driver import Driver
@@ -38,12 +39,12 @@ def find_target(index: int, portable: bool = False) -> Target:
     capability = 10 * found["major"] + found["minor"]
     if capability < _OLDEST_CAPABILITY:
         raise OSError(f"compute capability {capability / 10} is below {_OLDEST_CAPABILITY / 10}")
-    for name, version in (("the driver", driver.version()), ("NVRTC", compiler.version())):
+    for name, version in (("the driver", nvidia.version()), ("NVRTC", compiler.version())):
         if version < _OLDEST_CUDA:
             raise OSError(
                 f"{name} is for CUDA {_dotted(version)}, not {_dotted(_OLDEST_CUDA)} or later"
             )
-    if compiler.version()[0] > driver.version()[0]:
+    if compiler.version()[0] > nvidia.version()[0]:
         raise OSError(f"NVRTC {_dotted(compiler.version())} is too new for the driver")
     if capability not in compiler.capabilities():
         raise OSError(f"NVRTC {_dotted(compiler.version())} is too old for this GPU")

@@ -22,7 +22,8 @@ DTYPES: dict[str, tuple[int, type[np.generic]]] = {
     "i32": (ggml.GGML_TYPE_I32, np.int32),
 }
 
-
+_TENSOR_BYTES: int = ggml.ggml_tensor_overhead()
+_MOST_PER_OP = 4
 _VIEWS = (ggml.GGML_OP_RESHAPE, ggml.GGML_OP_VIEW, ggml.GGML_OP_PERMUTE, ggml.GGML_OP_TRANSPOSE)
 
 
@@ -43,20 +44,41 @@ def extents(shape: Sequence[int]) -> tuple[int, ...]:
     return (*reversed(shape), 1, 1, 1)[:4]
 
 
-class Context:
-    """Holds the descriptions of up to `tensors` tensors, but not their data."""
+def shape_of(x: Value) -> Shape:
+    """Its four sizes, row-major."""
+    return tuple(reversed(x.contents.ne))
 
-    def __init__(self, tensors: int, spare_bytes: int = 0) -> None:
-        self.size = int(tensors * ggml.ggml_tensor_overhead() + spare_bytes)
-        # ggml aborts if it cannot get memory, so NumPy gets it. ggml wants multiples of 16.
-        self._memory = np.empty(self.size + 32, np.uint8)
-        start = self._memory.ctypes.data + -self._memory.ctypes.data % 16
-        room = self.size + -self.size % 16
-        self.handle = ggml.ggml_init(ggml.ggml_init_params(room, start, True))
+
+class Context:
+    """Holds the descriptions of tensors, but not their data. It grows by `tensors` at a time."""
+
+    def __init__(self, tensors: int = 256) -> None:
+        self._blocks: list[tuple[Any, NDArray[np.uint8]]] = []
+        self._growth = int((tensors + _MOST_PER_OP) * _TENSOR_BYTES)
+        self.handle: Any = None
+        self._room = self.size = 0
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
         """`context.add(a, b)` is `ggml_add(context, a, b)`."""
-        return partial(getattr(ggml, f"ggml_{op}"), self.handle)
+        return partial(self._make, getattr(ggml, f"ggml_{op}"))
+
+    @property
+    def most_tensors(self) -> int:
+        return self.size // _TENSOR_BYTES
+
+    def graph(self, nodes: int) -> Any:
+        self._grow(ggml.ggml_graph_overhead_custom(nodes, False))
+        return ggml.ggml_new_graph_custom(self.handle, nodes, False)
+
+    def saved(self) -> Callable[[], None]:
+        """What puts every tensor back as it is now, such as without memory."""
+        pairs = [(memory, memory.copy()) for _, memory in self._blocks]
+
+        def restore() -> None:
+            for memory, copy in pairs:
+                memory[:] = copy
+
+        return restore
 
     def leaf(self, shape: Shape, dtype: str = "f32") -> Value:
         return self.new_tensor_4d(DTYPES[dtype][0], *extents(shape))
@@ -70,9 +92,33 @@ class Context:
         return self.repeat_4d(x, *extents(shape))
 
     def view(self, x: Value, shape: Shape, strides: Shape, offset: int = 0) -> Value:
-        """Four axes over x's floats. Strides, for all axes but the last, count floats."""
-        byte_strides = (4 * stride for stride in reversed(strides))
-        return self.view_4d(x, *extents(shape), *byte_strides, 4 * offset)
+        """Rows of x's values, which may overlap. Strides are for all axes but the last."""
+        size, steps = ggml.ggml_element_size(x), (*strides, 1)
+        span = 1 + sum((count - 1) * step for count, step in zip(shape, steps, strict=True))
+        # ggml's views of more axes must fit their source as if no rows overlapped.
+        view = self.view_1d(x, span, size * offset)
+        view.contents.ne[:] = extents(shape)
+        outer = [shape[0] * steps[0]] * (4 - len(shape))
+        view.contents.nb[:] = [size * step for step in (*reversed(steps), *outer)]
+        return view
+
+    def part(self, x: Value, picked: dict[int, range]) -> Value:
+        """A view of these ranges on x's four axes. An axis of size 1 is left to broadcast."""
+        shape, size = list(shape_of(x)), ggml.ggml_element_size(x)
+        strides, offset = [step // size for step in reversed(x.contents.nb)], 0
+        for axis, places in picked.items():
+            if shape[axis] > 1:
+                shape[axis], offset = len(places), offset + places.start * strides[axis]
+        if tuple(shape) == shape_of(x):
+            return x
+        return self.view(x, tuple(shape), tuple(strides[:3]), offset)
+
+    def joined_rows(self, parts: Sequence[Value]) -> Value:
+        """By halves, so that few are copied often."""
+        if len(parts) == 1:
+            return parts[0]
+        half = len(parts) // 2
+        return self.concat(self.joined_rows(parts[:half]), self.joined_rows(parts[half:]), 1)
 
     def transposed(self, x: Value, axes: Sequence[int]) -> Value:
         """A view with NumPy's meaning of `axes`. ggml asks where each axis goes instead."""
@@ -86,9 +132,24 @@ class Context:
         nothing = ctypes.cast(0, ggml.ggml_custom_op_t)
         return self.custom_4d(DTYPES[dtype][0], *extents(shape), *listed, nothing, 1, None)
 
-    def free(self) -> None:
-        ggml.ggml_free(self.handle)
-        del self._memory
+    def close(self) -> None:
+        while self._blocks:
+            ggml.ggml_free(self._blocks.pop()[0])
+
+    def _make(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        # Running out would abort the process.
+        used = ggml.ggml_used_mem(self.handle) if self._blocks else 0
+        if used + _MOST_PER_OP * _TENSOR_BYTES > self._room:
+            self._grow(self._growth)
+        return function(self.handle, *arguments)
+
+    def _grow(self, size: int) -> None:
+        # ggml aborts if it cannot get memory, so NumPy gets it. ggml wants multiples of 16.
+        memory = np.empty(size + 32, np.uint8)
+        start, self._room = memory.ctypes.data + -memory.ctypes.data % 16, size + -size % 16
+        self.handle = ggml.ggml_init(ggml.ggml_init_params(self._room, start, True))
+        self._blocks.append((self.handle, memory))
+        self.size += size
 
 
 def upload(value: Value, array: NDArray[Any], offset: int = 0) -> None:

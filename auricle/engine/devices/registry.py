@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import ggml
 
 from ...errors import DeviceError
-from . import remote
+from . import nvidia, remote
+from .advice import how_to_add
 
 _KINDS = {"MTL": "metal"}
-_BUILD_FLAGS = {"cuda": "CUDA", "metal": "METAL", "vulkan": "VULKAN", "rocm": "HIP", "rpc": "RPC"}
 # Drivers that run a GPU's shaders on the CPU, far slower than the CPU's own kernels.
 _SOFTWARE = re.compile(r"llvmpipe|lavapipe|swiftshader", re.I)
 _GPU_TYPES = (ggml.GGML_BACKEND_DEVICE_TYPE_GPU, ggml.GGML_BACKEND_DEVICE_TYPE_IGPU)
@@ -83,11 +83,33 @@ def find_device(name: str) -> Found:
 
 def describe(device: Found, lowering: str) -> Device:
     with remote.lock:
-        return Device(device.name, _description(device.handle), *_memory(device.handle), lowering)
+        return Device(device.name, _description(device.handle), *memory(device), lowering)
 
 
-def free_memory(handle: Any) -> int:
-    return _memory(handle)[0]
+def check_can_start(device: Found) -> None:
+    """On a card with no room for a context, ggml aborts at any question."""
+    if device.kind == "cuda":
+        try:
+            _start_cuda(int(device.address))
+        except OSError as error:
+            raise DeviceError(f"{device.name} could not be started: {error}") from None
+        except DeviceError as error:
+            raise type(error)(f"{device.name} could not be started: {error}") from None
+
+
+def memory(device: Found) -> tuple[int, int]:
+    """The bytes that are free, and all of them."""
+    try:
+        check_can_start(device)
+    except DeviceError:
+        return 0, nvidia.total_memory(int(device.address))
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    ggml.ggml_backend_dev_memory(device.handle, ctypes.byref(free), ctypes.byref(total))
+    # Metal subtracts what is in use, which can be more, from an unsigned number.
+    return free.value if free.value <= total.value else 0, total.value
+
+
+_start_cuda = cache(nvidia.primary_context)
 
 
 def forked_error(name: str) -> DeviceError:
@@ -101,6 +123,9 @@ def forked_error(name: str) -> DeviceError:
 def _registry() -> tuple[int, dict[str, Any]]:
     """The process that started ggml's drivers, and the devices by our names."""
     _quieten_log()
+    if sys.platform == "darwin":
+        # On M5, those products read out of bounds unless their depth is a multiple of 32.
+        os.environ.setdefault("GGML_METAL_TENSOR_DISABLE", "1")
     found: dict[str, Any] = {
         "cpu": ggml.ggml_backend_dev_by_type(ggml.GGML_BACKEND_DEVICE_TYPE_CPU)
     }
@@ -125,23 +150,12 @@ def _best(present: dict[str, Any]) -> str:
 
 
 def _advice(kind: str, present: dict[str, Any]) -> str:
-    if kind not in _BUILD_FLAGS or any(name.startswith(f"{kind}:") for name in present):
-        return "Devices are auto, cpu, cuda[:N], metal, vulkan[:N] and rpc:HOST:PORT"
-    return (
-        f"To add {kind}, check its driver and build ggml with it: "
-        f'CMAKE_ARGS="-DGGML_{_BUILD_FLAGS[kind]}=ON" '
-        f"pip install --force-reinstall --no-deps --no-cache-dir ggml-python=={ggml.__version__}"
-    )
+    advice = None if any(name.startswith(f"{kind}:") for name in present) else how_to_add(kind)
+    return advice or "Devices are auto, cpu, cuda[:N], metal, vulkan[:N] and rpc:HOST:PORT"
 
 
 def _description(handle: Any) -> str:
     return str(ggml.ggml_backend_dev_description(handle).decode(errors="replace").strip())
-
-
-def _memory(handle: Any) -> tuple[int, int]:
-    free, total = ctypes.c_size_t(), ctypes.c_size_t()
-    ggml.ggml_backend_dev_memory(handle, ctypes.byref(free), ctypes.byref(total))
-    return free.value, total.value
 
 
 def _print_errors(level: int, text: bytes, unused: Any) -> None:

@@ -1,4 +1,4 @@
-"""A thread that does work in the order given."""
+"""A thread, or several, that takes work in the order given."""
 
 from __future__ import annotations
 
@@ -16,13 +16,16 @@ _Result = TypeVar("_Result")
 class Worker:
     """Unlike the library's executors, it still takes work after the main thread has ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
         self._queue: SimpleQueue[Any] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="auricle", daemon=True)
-        self._has_ended = threading.Event()
+        self._ends: dict[threading.Thread, threading.Event] = {}
         try:
-            self._thread.start()
+            for end in [threading.Event() for _ in range(threads)]:
+                thread = threading.Thread(None, self._serve, "auricle", [end], daemon=True)
+                self._ends[thread] = end
+                thread.start()
         except RuntimeError as error:
+            self.stop()
             raise OutOfMemory(f"out of memory, or of threads: {error}") from None
 
     def submit(self, work: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
@@ -32,18 +35,20 @@ class Worker:
 
     def stop(self) -> None:
         """Lets it end after the work that it has. A finaliser may call this."""
-        self._queue.put(None)
+        for _ in self._ends:
+            self._queue.put(None)
 
     def join(self) -> None:
         # Thread.join would take the thread for ended, once Ctrl-C had cut a wait short.
-        if self._thread is not threading.current_thread():
-            self._has_ended.wait()
+        for thread, end in self._ends.items():
+            if thread is not threading.current_thread():
+                end.wait()
 
-    def _serve(self) -> None:
+    def _serve(self, end: threading.Event) -> None:
         # Each task is let go before the next is awaited, or it would keep its owner alive.
         while _run(self._queue.get()):
             pass
-        self._has_ended.set()
+        end.set()
 
 
 def _run(task: Any) -> bool:

@@ -62,11 +62,10 @@ def derived(
     return Node("derived", shape, inputs, {"function": function, "arguments": arguments})
 
 
-def table(function: _Function, shape: Shape, *arguments: Hashable) -> Node:
+def table(function: _Function, shape: Shape, *arguments: Hashable, dtype: str = "f32") -> Node:
     """A value computed once for each plan, as `function(*arguments)`."""
-    return Node(
-        "table", shape, attrs={"function": function, "arguments": arguments, "dtype": "f32"}
-    )
+    attrs = {"function": function, "arguments": arguments, "dtype": dtype}
+    return Node("table", shape, attrs=attrs)
 
 
 def feed(function: _Function, shape: Shape, dtype: str, *arguments: Hashable) -> Node:

@@ -69,6 +69,8 @@ class Packing:
     stride: int = 1
     is_narrowed: bool = False  # holds only the kept rows of each clip
     fixed_rows: int = 0  # if set, every clip has this many here, whatever it had in the input
+    # If set, its slots are those from here on of a larger batch, whose spare slots repeat clips.
+    first_slot: int | None = None
 
     @property
     def capacity(self) -> int:
@@ -100,6 +102,8 @@ class Packing:
     def whole_lengths(self, batch: Batch) -> Ints:
         """Each clip's rows, kept or not."""
         given = np.array([self.input_capacity] * self.slots if self.is_full else batch.lengths)
+        if self.first_slot is not None:
+            given = given[np.arange(self.first_slot, self.first_slot + self.slots) % len(given)]
         if given.min() < self.stride - self.surplus:
             raise ValueError(
                 f"a clip of {given.min()} rows is too short: it takes {self.stride - self.surplus}"

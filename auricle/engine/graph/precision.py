@@ -25,11 +25,11 @@ def needs_split_operands(node: Node, precision: Precision) -> bool:
     Even `fast` needs that in convolutions, which are filters: a loud tone's rounding drowns the
     bands that they keep. And attention's scores are exponents, which in wav2vec2 reach thousands.
     """
-    if node.op == "attention" and not node.attrs.get("has_mild_scores"):
-        return True
-    # Such a device has no arithmetic of its own for "draft".
-    level = level_of(node, "fast" if precision == "draft" else precision)
-    return level == "exact" or node.op == "conv1d"
+    # Whole f16 operands already have three more bits than the bf16 that "draft" must match.
+    if precision == "draft":
+        return False
+    is_steep = node.op == "attention" and not node.attrs.get("has_mild_scores")
+    return is_steep or node.op == "conv1d" or level_of(node, precision) == "exact"
 
 
 class Finer(NamedTuple):

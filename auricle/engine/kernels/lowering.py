@@ -91,6 +91,10 @@ class TunedLowering(MixedLowering[_Call]):
                 setattr(reduce(getattr, parents, args), name, address)
         return self._scratch.nbytes
 
+    def free(self) -> None:
+        vars(self).pop("_scratch", None)
+        super().free()
+
     def lower_linear(self, node: Node) -> Value:
         return (
             self._product(node) if node.inputs["weight"].is_weight else super().lower_linear(node)

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ...aliases import Floats
 from ...errors import DeviceError
+from ..devices.backend import TooLarge
 from ..devices.execution import Execution
 from ..graph.module import Module
 from ..graph.node import Node, packing_of
@@ -22,9 +23,10 @@ from ..graph.packing import Batch, Clip, Packing
 from ..graph.tensor import Tensor, node_of
 from .plan import Plan, Rows
 from .session import Session
+from .slots import Slots
 
 _CLIPS_END_TO_END = 128
-_DEVICE_BATCH_WINDOWS = 16
+_MOST_HELPERS = 8
 
 
 class Forward(Hashable, Protocol):
@@ -49,6 +51,8 @@ class ClipRunner:
     ) -> None:
         self._session = session = Session(module, weights, execution)
         self.device, self.threads = session.backend.name, session.backend.threads
+        # The threads that may prepare clips. On a CPU the model has the cores.
+        self.helpers = 0 if session.backend.is_cpu else min(self.threads, _MOST_HELPERS)
         self.peak_gops = session.lowerer.peak_gops
         # Tuned kernels skip unused rows, so clips lie end to end in a roomy plan. Stock ops compute
         # every row and want attention as a batch, so there each clip has a snug slot.
@@ -62,16 +66,16 @@ class ClipRunner:
         return other
 
     def _size_plans_for(self, window_rows: int) -> None:
-        windows = 1 if self._session.backend.is_cpu else _DEVICE_BATCH_WINDOWS
+        windows = self._session.backend.traits.batch_windows
         self._window_rows, self._batch_rows = window_rows, window_rows * windows
         self._capacity = window_rows // 8
 
     def fits(self, lengths: Sequence[int]) -> bool:
-        """Whether clips of these lengths make one batch. A single clip always does."""
+        """Whether clips of these lengths are few enough to submit at once. One always is."""
         if self._end_to_end:
             fitting = sum(lengths) <= self._batch_rows and len(lengths) <= _CLIPS_END_TO_END
         else:
-            fitting = self._packing(lengths).rows <= self._batch_rows
+            fitting = self._slots.can_wait(lengths)
         return fitting or len(lengths) == 1
 
     def submit(self, forward: Forward, clips: Sequence[Clip]) -> Future[list[Floats]]:
@@ -102,17 +106,29 @@ class ClipRunner:
         self._session.close()
 
     def _run(self, forward: Forward, clips: Sequence[Clip]) -> list[Floats]:
-        try:
-            return self._run_together(forward, clips)
-        # Besides running out of memory, a device may decline an op whose tensors are too large.
-        except DeviceError:
-            if len(clips) == 1:
-                raise
-            half = len(clips) // 2
-            longest = max(len(clip.values) for clip in clips)
-            self._batch_rows = min(self._batch_rows, half * longest)
-            self._capacity = 1
-            return self._run(forward, clips[:half]) + self._run(forward, clips[half:])
+        lengths = [len(clip.values) for clip in clips]
+        results: dict[int, Floats] = {}
+        waiting, most = list(range(len(clips))), len(clips)
+        if not self._end_to_end:
+            waiting.sort(key=lambda place: -lengths[place])
+        while waiting:
+            taken = waiting[:most]
+            if not self._end_to_end:
+                taken = taken[: self._slots.next_count([lengths[place] for place in taken])]
+            try:
+                found = self._run_together(forward, [clips[place] for place in taken])
+            # Besides running out of memory, a device may decline tensors that are too large.
+            except DeviceError as error:
+                if len(taken) == 1:
+                    raise
+                share = error.share if isinstance(error, TooLarge) else 0.5
+                most = max(int(len(taken) * share), 1)
+                longest = max(lengths[place] for place in taken)
+                self._batch_rows, self._capacity = min(self._batch_rows, most * longest), 1
+            else:
+                results.update(zip(taken, found, strict=True))
+                del waiting[: len(taken)]
+        return [results[place] for place in range(len(clips))]
 
     def _run_together(self, forward: Forward, clips: Sequence[Clip]) -> list[Floats]:
         plan, batch, given = self._prepare(forward, clips)
@@ -127,7 +143,7 @@ class ClipRunner:
     def _prepare(self, forward: Forward, clips: Sequence[Clip]) -> tuple[Plan, Batch, list[Rows]]:
         batch = Batch(tuple(len(clip.values) for clip in clips), tuple(clip.keep for clip in clips))
         packing, channels = self._packing(batch.lengths), clips[0].values.shape[1]
-        trace = partial(_trace, forward, packing, channels)
+        trace = partial(trace_clips, forward, packing, channels)
         plan = self._session.plan((forward, packing, channels), trace)
         if self._end_to_end:
             placed = zip(clips, packing.spans(batch), strict=True)
@@ -146,20 +162,14 @@ class ClipRunner:
             capacity = min(roomy, self._batch_rows) if rows <= self._batch_rows else roomy
             self._capacity = max(self._capacity, capacity)
             return Packing(1, self._capacity, _CLIPS_END_TO_END)
-        longest = max(lengths)
-        capacity = max(
-            longest, min(_bucket(longest, 4, self._window_rows // 64), self._window_rows)
-        )
-        slots = _bucket(len(lengths), 4, 1)
-        return Packing(slots, capacity, is_full=sum(lengths) == slots * capacity)
+        return self._slots.packing(lengths)
+
+    @property
+    def _slots(self) -> Slots:
+        return Slots(self._window_rows, self._batch_rows)
 
 
-def _bucket(size: int, steps_per_doubling: int, least_step: int) -> int:
-    step = max((1 << size.bit_length() - 1) // steps_per_doubling, least_step, 1)
-    return -(-size // step) * step
-
-
-def _trace(forward: Forward, packing: Packing, channels: int) -> tuple[list[Node], list[Node]]:
+def trace_clips(forward: Forward, packing: Packing, channels: int) -> tuple[list[Node], list[Node]]:
     x = Node("input", (packing.slots, packing.capacity, channels), packing=packing)
     outputs = [node_of(output) for output in forward(Tensor(x))]
     if len({(node.shape, node.packing) for node in outputs}) != 1 or not outputs[0].packing:

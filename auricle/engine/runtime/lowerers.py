@@ -77,7 +77,9 @@ def describe_device(name: str) -> Device:
     is_tuned_cpu = found.kind == "cpu" and wanted_kernels() != "stock"
     isa = choose_instruction_set().isa if is_tuned_cpu else None
     draft = isa.variants.get("draft") if isa else None
-    return replace(described, draft=draft.format) if draft else described
+    if draft:
+        return replace(described, draft=draft.format)
+    return described if found.kind == "cpu" else replace(described, draft="f16")
 
 
 def _description(device: registry.Found) -> str:

@@ -1,10 +1,11 @@
-"""A graph that is built and allocated once, then run many times."""
+"""A graph that is built once, then run many times."""
 
 from __future__ import annotations
 
+import ctypes
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import starmap
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import ggml
 import numpy as np
+from numpy.typing import NDArray
 
 from ...aliases import Floats
 from ...errors import DeviceError
@@ -20,7 +22,6 @@ from ..devices.context import DTYPES, Context, Piece, Value, upload
 from ..graph.node import Node, in_order
 from ..graph.packing import Batch
 from ..passes import optimise
-from ..stock.lowering import most_tensors
 from .lowerers import Lowerer
 from .weights import WeightStore
 
@@ -54,24 +55,55 @@ class Plan:
         self.steps: list[Step] = []
         self._backend = backend
         self._batch: Batch | None = None
-        tensors = sum(map(most_tensors, [*in_order(fused), *inputs]))
-        with ExitStack() as owned:
-            context = Context(tensors, ggml.ggml_graph_overhead_custom(tensors, False))
-            owned.callback(context.free)
-            # Plans cannot share an allocator: when one grows, older graphs keep stale addresses.
-            allocator = ggml.ggml_gallocr_new(backend.buffer_type)
-            owned.callback(ggml.ggml_gallocr_free, allocator)
-            self._lowering = lowerer.start(backend, weights, context)
-            owned.callback(self._lowering.free)
-
-            self._graph = context.new_graph_custom(tensors, False)
+        self._context, self._held = Context(), ExitStack()
+        self.size = 0
+        try:
+            self._lowering = lowerer.start(backend, weights, self._context)
             self.outputs = self._lowering.prepare(fused)
             self._lower(in_order(self.outputs), weights)
-            self.size = self._allocate(allocator) + context.size + self._lowering.bind()
-            every_node = range(ggml.ggml_graph_n_nodes(self._graph))
-            self._start = self._lowering.program(self._graph, every_node)
+        except BaseException:
+            self._context.close()
+            raise
+        self._forget_addresses = self._context.saved()
+
+    @cached_property
+    def needed_bytes(self) -> int:
+        """Of the device's memory, which this does not take."""
+        allocator, size = ggml.ggml_gallocr_new(self._backend.buffer_type), ctypes.c_size_t()
+        ggml.ggml_gallocr_reserve_n_size(allocator, self.graph, None, None, ctypes.byref(size))
+        ggml.ggml_gallocr_free(allocator)
+        return size.value
+
+    def allocate(self) -> None:
+        """Gives it memory, if it has none. `size` then counts the bytes."""
+        if self.size:
+            return
+        with ExitStack() as held:
+            self._backend.check_room_for(self.needed_bytes, "a plan")
+            held.callback(self._forget_addresses)
+            # Plans cannot share an allocator: when one grows, older graphs keep stale addresses.
+            allocator = ggml.ggml_gallocr_new(self._backend.buffer_type)
+            held.callback(ggml.ggml_gallocr_free, allocator)
+            held.callback(self._lowering.free)
+            self._place_tensors(allocator)
+            size = self.needed_bytes + self._context.size + self._lowering.bind()
+            every_node = range(ggml.ggml_graph_n_nodes(self.graph))
+            self._start = self._lowering.program(self.graph, every_node)
             self._compute_leaves("table")
-            self._owned = owned.pop_all()
+            self._held, self.size = held.pop_all(), size
+
+    def release(self) -> None:
+        """Gives its memory back. Its graph stays, since that takes far longer to build."""
+        self._batch, self.size = None, 0
+        vars(self).pop("_step_programs", None)
+        self._held.close()
+
+    def leaves(self, kind: str, *last_arguments: Batch) -> Iterator[tuple[Value, NDArray[Any]]]:
+        """Computes the values of its tables, or those of its feeds for a batch."""
+        for node, value in self._lowering.computed_by_python:
+            if node.op == kind:
+                values = node.attrs["function"](*node.attrs["arguments"], *last_arguments)
+                yield value, np.asarray(values, DTYPES[node.attrs["dtype"]][1])
 
     def run(self, given: Iterable[Rows], batch: Batch, wanted: Iterable[Rows]) -> None:
         """Fills the arrays of `wanted`, which must be contiguous."""
@@ -97,51 +129,59 @@ class Plan:
         return results
 
     def free(self) -> None:
-        self._owned.close()
+        self.release()
+        self._context.close()
 
     @cached_property
     def _step_programs(self) -> list[Callable[[], None]]:
-        return [self._lowering.program(self._graph, step.graph_nodes) for step in self.steps]
+        return [self._lowering.program(self.graph, step.graph_nodes) for step in self.steps]
 
     def _lower(self, nodes: Sequence[Node], weights: WeightStore) -> None:
         modules: dict[Node, str] = {}
+        values: dict[Node, Value] = {}
         for node in nodes:
             if node.is_leaf:
                 continue
             modules[node] = _module_of(node, weights, modules)
             # A slice is lowered by whatever uses it, which may need no copy.
             if node.op != "slice" or node.inputs["x"].op == "slice" or node in self.outputs:
-                self._add_step(node, modules[node])
+                values[node] = self._lowering.value(node)
         self._results = [self._lowering.value(node) for node in self.outputs]
         self._arguments = [self._lowering.value(node) for node in self.inputs]
+
+        self.graph = self._context.graph(self._context.most_tensors + len(weights))
+        for node, value in values.items():
+            self._add_step(node, modules[node], value)
         for value in self._results:
-            ggml.ggml_build_forward_expand(self._graph, value)
+            ggml.ggml_build_forward_expand(self.graph, value)
             # The allocator spares only the tensor that owns the memory, not a view of it.
             ggml.ggml_set_output(value.contents.view_src or value)
 
-    def _add_step(self, node: Node, module: str) -> None:
-        first = ggml.ggml_graph_n_nodes(self._graph)
-        ggml.ggml_build_forward_expand(self._graph, self._lowering.value(node))
-        step = Step(node, module, range(first, ggml.ggml_graph_n_nodes(self._graph)))
+    def _add_step(self, node: Node, module: str, result: Value) -> None:
+        first = ggml.ggml_graph_n_nodes(self.graph)
+        ggml.ggml_build_forward_expand(self.graph, result)
+        step = Step(node, module, range(first, ggml.ggml_graph_n_nodes(self.graph)))
         self.steps.append(step)
         for index in step.graph_nodes:
-            value = ggml.ggml_graph_node(self._graph, index)
-            if not self._lowering.supports(value):
-                raise DeviceError(
-                    f"{self._backend.name} cannot run {node.op} of shape {node.shape} in "
-                    f"{module or 'the module'}: it lacks {ggml.ggml_op_desc(value).decode()}"
-                )
+            value = ggml.ggml_graph_node(self.graph, index)
+            if not self._backend.holds(value):
+                cause = f"it takes no tensor of {ggml.ggml_nelements(value):,} values"
+            elif not self._lowering.supports(value):
+                cause = f"it lacks {ggml.ggml_op_desc(value).decode()}"
+            else:
+                continue
+            raise DeviceError(
+                f"{self._backend.name} cannot run {node.op} of shape {node.shape} in "
+                f"{module or 'the module'}: {cause}"
+            )
 
-    def _allocate(self, allocator: Any) -> int:
-        self._backend.check_room_for(self._graph)
-        reserved = ggml.ggml_gallocr_reserve(allocator, self._graph)
-        if not reserved or not ggml.ggml_gallocr_alloc_graph(allocator, self._graph):
+    def _place_tensors(self, allocator: Any) -> None:
+        reserved = ggml.ggml_gallocr_reserve(allocator, self.graph)
+        if not reserved or not ggml.ggml_gallocr_alloc_graph(allocator, self.graph):
             raise self._backend.out_of_memory(f"an input of shape {self.inputs[0].shape}")
-        size = ggml.ggml_gallocr_get_buffer_size(allocator, 0)
         if self._backend.is_cpu and (buffer := self._results[0].contents.buffer):
             base = ggml.ggml_backend_buffer_get_base(buffer)
             self._backend.prefer_huge_pages(base, ggml.ggml_backend_buffer_get_size(buffer))
-        return int(size)
 
     def _upload(self, given: Iterable[Rows], batch: Batch) -> None:
         if batch != self._batch:
@@ -151,10 +191,9 @@ class Plan:
         self._lowering.write(_pieces(given, self._arguments))
 
     def _compute_leaves(self, kind: str, *last_arguments: Batch) -> None:
-        for node, value in self._lowering.computed_by_python:
-            if node.op == kind and _is_used(value):
-                values = node.attrs["function"](*node.attrs["arguments"], *last_arguments)
-                upload(value, np.asarray(values, DTYPES[node.attrs["dtype"]][1]))
+        for value, values in self.leaves(kind, *last_arguments):
+            if _is_used(value):
+                upload(value, values)
 
 
 def _is_used(value: Value) -> bool:

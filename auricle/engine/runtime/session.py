@@ -9,7 +9,6 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future
-from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -26,6 +25,7 @@ from .plan import Plan
 from .weights import WeightStore
 
 PLAN_CACHE_BYTES = 512 << 20
+MOST_PLANS = 128
 
 Trace = Callable[[], tuple[Sequence[Node], Sequence[Node]]]
 _Result = TypeVar("_Result")
@@ -59,17 +59,13 @@ class Session:
 
     def plan(self, key: Hashable, trace: Trace) -> Plan:
         """The plan kept under `key`, built from `trace`'s inputs and outputs if there is none."""
-        if key not in self._plans:
-            build = partial(Plan, self.backend, self.lowerer, self._weights, *trace())
-            try:
-                self._plans[key] = build()
-            except OutOfMemory:
-                _drop_plans(self._plans)
-                self._plans[key] = build()
-        self._plans.move_to_end(key)
-        while len(self._plans) > 1 and self.plan_bytes > PLAN_CACHE_BYTES:
-            self._plans.popitem(last=False)[1].free()
-        return self._plans[key]
+        try:
+            return self._allocated_plan(key, trace)
+        except OutOfMemory:
+            if not self.plan_bytes:
+                raise
+            self._release_down_to(0)
+            return self._allocated_plan(key, trace)
 
     @property
     def plan_bytes(self) -> int:
@@ -81,6 +77,23 @@ class Session:
     def close(self) -> None:
         self._keeper.release()
         self._keeper.join()
+
+    def _allocated_plan(self, key: Hashable, trace: Trace) -> Plan:
+        if key not in self._plans:
+            self._plans[key] = Plan(self.backend, self.lowerer, self._weights, *trace())
+        self._plans.move_to_end(key)
+        if len(self._plans) > MOST_PLANS:
+            self._plans.popitem(last=False)[1].free()
+        if not (plan := self._plans[key]).size:
+            self._release_down_to(PLAN_CACHE_BYTES - plan.needed_bytes)
+            plan.allocate()
+            self._release_down_to(max(PLAN_CACHE_BYTES, plan.size))
+        return plan
+
+    def _release_down_to(self, size: int) -> None:
+        for plan in self._plans.values():
+            if self.plan_bytes > size:
+                plan.release()
 
 
 class _Keeper:

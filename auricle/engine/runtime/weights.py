@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -49,7 +50,11 @@ class WeightStore:
         self._values = values
         self._names = {node_of(parameter): name for name, parameter in module.parameters().items()}
         self._stored: dict[Hashable, Value] = {}
+        self._is_f16: dict[Hashable, bool] = {}
         self._allocations: list[tuple[Context, Any]] = []
+
+    def __len__(self) -> int:
+        return len(self._stored)
 
     def name(self, weight: Node) -> str:
         """The name of a weight, or of the first one that it is derived from."""
@@ -68,6 +73,13 @@ class WeightStore:
         values = weight.attrs["function"](*operands, *weight.attrs["arguments"])
         return np.ascontiguousarray(values, np.float32)
 
+    def is_f16(self, weight: Node) -> bool:
+        """Whether f16 holds it exactly, as it does most checkpoints' weights."""
+        if weight.key not in self._is_f16:
+            values = self.read(weight)
+            self._is_f16[weight.key] = np.array_equal(values, values.astype(np.float16))
+        return self._is_f16[weight.key]
+
     def plain(self, weight: Node, dtype: str = "f32") -> Value:
         def fill(value: Value) -> None:
             upload(value, self.read(weight).astype(DTYPES[dtype][1], copy=False))
@@ -85,11 +97,13 @@ class WeightStore:
         self, key: Hashable, shape: Shape, dtype: str, fill: Callable[[Value], None]
     ) -> Value:
         if key not in self._stored:
+            size = math.prod(shape) * np.dtype(DTYPES[dtype][1]).itemsize
+            self._backend.check_room_for(size, "a weight")
             context = Context(1)
             value = context.leaf(shape, dtype)
             buffer = ggml.ggml_backend_alloc_ctx_tensors(context.handle, self._backend.handle)
             if not buffer:
-                context.free()
+                context.close()
                 raise self._backend.out_of_memory("the weights")
             self._allocations.append((context, buffer))
             ggml.ggml_backend_buffer_set_usage(buffer, ggml.GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
@@ -104,4 +118,4 @@ class WeightStore:
         while self._allocations:
             context, buffer = self._allocations.pop()
             ggml.ggml_backend_buffer_free(buffer)
-            context.free()
+            context.close()

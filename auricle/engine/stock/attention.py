@@ -1,8 +1,8 @@
-"""Attention in stock ggml ops: fused where the device allows, else as two products."""
+"""Attention in stock ggml ops: fused where the device allows, else as two products in pieces."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import ggml
@@ -11,10 +11,15 @@ from numpy.typing import NDArray
 
 from ...aliases import Ints
 from ..devices.context import Value
-from ..graph.node import Node, derived, feed, packing_of
+from ..graph.node import Node, feed, packing_of
 from ..graph.packing import Batch, Packing
+from ..graph.precision import level_of
+from . import relative
 from .base import Lowering
-from .products import product, splits
+from .products import deepened, multiply, parts_of, splits
+from .row_sums import unscaled_softmax
+
+MOST_SCORES = 1 << 26
 
 
 def is_plain_attention(node: Node) -> bool:
@@ -24,30 +29,72 @@ def is_plain_attention(node: Node) -> bool:
 
 
 def lower(lowering: Lowering, node: Node) -> Value:
-    g, backend, scale = lowering.g, lowering.backend, node.attrs["scale"]
-    q, k, v = (_heads(lowering, node, name) for name in "qkv")
-    # The fused op takes its mask in f16, which is exact only for 0 and -inf.
-    adds_to_scores = node.inputs.keys() & {"mask", "biases", "by_distance"}
-    is_plain = not adds_to_scores and not splits(lowering, node)
-    if is_plain and backend.fuses_attention(node.attrs["head_width"], node.shape[1]):
-        pair = (g.cast(x, ggml.GGML_TYPE_F16) if backend.rounds_operands else x for x in (k, v))
-        fused = g.flash_attn_ext(q, *pair, _visibility(lowering, node, "f16"), scale, 0.0, 0.0)
-        ggml.ggml_flash_attn_ext_set_prec(fused, ggml.GGML_PREC_F32)
-        if backend.supports(fused):
-            return g.reshape(fused, node.shape)
+    operands = [_heads(lowering, node, name) for name in "qkv"]
+    mixed = _fused(lowering, node, *operands) or lowering.g.joined_rows(
+        list(_pieces(lowering, node, *operands))
+    )
+    return lowering.g.reshape(mixed, node.shape)
 
-    scores = product(lowering, node, g.cont(k), g.cont(q))
-    if relative := _scores_of_relative_keys(lowering, node):
-        scores = g.add(scores, relative)
-    scores = g.scale(scores, scale)
-    if bias := _relative_bias(lowering, node):
-        scores = g.add(scores, bias)
+
+def _fused(lowering: Lowering, node: Node, q: Value, k: Value, v: Value) -> Value | None:
+    g, backend = lowering.g, lowering.backend
+    # The fused op takes its mask in f16, which is exact only for 0 and -inf.
+    if node.inputs.keys() & {"mask", "biases", "by_distance"} or splits(lowering, node):
+        return None
+    if not backend.fuses_attention(node.attrs["head_width"], node.shape[1]):
+        return None
+    if backend.traits.rounds_operands:
+        k, v = (g.cast(x, ggml.GGML_TYPE_F16) for x in (k, v))
+    mask = None
+    if visible := _visibility(node, "f16"):
+        shape = (*visible.shape[:2], node.shape[1], visible.shape[3])
+        mask = lowering.shared((visible.key, shape), lambda: g.tile(lowering.value(visible), shape))
+    fused = g.flash_attn_ext(q, k, v, mask, node.attrs["scale"], 0.0, 0.0)
+    ggml.ggml_flash_attn_ext_set_prec(fused, ggml.GGML_PREC_F32)
+    return fused if backend.supports(fused) else None
+
+
+def _pieces(lowering: Lowering, node: Node, q: Value, k: Value, v: Value) -> Iterator[Value]:
+    """The result's rows, from a bounded number of scores at a time."""
+    g, (batch, length, width) = lowering.g, node.shape
+    # Scores are exponents, so they may need more bits where the weights that they give do not.
+    splits_scores = splits(lowering, node)
+    splits_weights = splits_scores and level_of(node, lowering.backend.precision) == "exact"
+    at_once = max(MOST_SCORES // (width // node.attrs["head_width"] * node.inputs["k"].shape[1]), 1)
+    for slots in _ranges(batch, max(at_once // length, 1)):
+        keys = g.cont(g.part(k, {0: slots}))
+        keys = deepened(g, keys, is_matrix=True) if splits_scores else keys
+        values = parts_of(lowering, g.cont(g.transpose(g.part(v, {0: slots}))), splits_weights)
+        for queries in _ranges(length, at_once):
+            asking = g.scale(g.cont(g.part(q, {0: slots, 2: queries})), node.attrs["scale"])
+            asking = deepened(g, asking, is_matrix=False) if splits_scores else asking
+            scores = multiply(lowering, (keys,), (asking,))
+            weights, totals = unscaled_softmax(
+                lowering, _with_additions(lowering, node, scores, slots, queries)
+            )
+            mixed = multiply(lowering, values, parts_of(lowering, weights, splits_weights))
+            mixed = g.transposed(g.div(mixed, totals) if totals else mixed, (0, 2, 1, 3))
+            yield g.cont_2d(mixed, width, len(slots) * len(queries))
+
+
+def _with_additions(
+    lowering: Lowering, node: Node, scores: Value, slots: range, queries: range
+) -> Value:
+    g, piece = lowering.g, {0: slots, 2: queries}
+    for addition in relative.additions(lowering, node, slots, queries):
+        scores = g.add(scores, addition)
     if mask := lowering.operand(node, "mask"):
         # A query with every key at -inf would give NaN, and the next layer would spread it.
-        scores = g.clamp(g.add(scores, mask), -1e30, 1e30)
-    weights = g.soft_max_ext(scores, _visibility(lowering, node, "f32"), 1.0, 0.0)
-    mixed = product(lowering, node, g.cont(g.transpose(v)), weights)
-    return g.reshape(g.cont(g.transposed(mixed, (0, 2, 1, 3))), node.shape)
+        scores = g.clamp(g.add(scores, g.part(mask, piece)), -1e30, 1e30)
+    if visible := _visibility(node, "f32"):
+        scores = g.add(scores, g.part(lowering.value(visible), piece))
+    return scores
+
+
+def _ranges(size: int, most: int) -> list[range]:
+    """As few as can be, and about equal."""
+    count = -(-size // most)
+    return [range(size * part // count, size * (part + 1) // count) for part in range(count)]
 
 
 def _heads(lowering: Lowering, node: Node, name: str) -> Value:
@@ -63,48 +110,22 @@ def _heads(lowering: Lowering, node: Node, name: str) -> Value:
     return lowering.g.transposed(view, (0, 2, 1, 3))
 
 
-def _visibility(lowering: Lowering, node: Node, dtype: str) -> Value | None:
+def _visibility(node: Node, dtype: str) -> Node | None:
+    """What to add to the scores. Where a slot's queries all see the same keys, one row serves."""
     queries, keys, causal = packing_of(node), packing_of(node.inputs["k"]), node.attrs["causal"]
-    if keys.fills_its_slots and not causal:
+    if causal or keys.clips_per_slot > 1:
+        shape = (keys.slots, 1, queries.capacity, keys.capacity)
+        return feed(_mask, shape, dtype, queries, keys, causal)
+    if keys.fills_its_slots:
         return None
-    shape = (keys.slots, 1, queries.capacity, keys.capacity)
-    return lowering.value(feed(_mask, shape, dtype, queries, keys, causal))
+    return feed(_key_mask, (keys.slots, 1, 1, keys.capacity), dtype, keys)
 
 
-def _relative_bias(lowering: Lowering, node: Node) -> Value | None:
-    if not (biases := node.inputs.get("biases")):
-        return None
-    g, queries, keys = lowering.g, packing_of(node), packing_of(node.inputs["k"])
-    (heads, distances), slots = biases.shape, keys.slots
-
-    def ungated() -> Value:
-        table = lowering.value(derived(np.transpose, (distances, heads), [biases]))
-        return _looked_up(lowering, node, table, _distances, distances, distances // 2)
-
-    gates = g.reshape(
-        g.cont(g.transpose(lowering.operand(node, "gates"))), (slots, heads, queries.capacity, 1)
-    )
-    return g.mul(lowering.shared((biases.key, queries, keys), ungated), gates)
-
-
-def _scores_of_relative_keys(lowering: Lowering, node: Node) -> Value | None:
-    if not (by_distance := node.inputs.get("by_distance")):
-        return None
-    table = lowering.g.cont(lowering.g.transpose(lowering.value(by_distance)))
-    return _looked_up(
-        lowering, node, table, _own_distances, by_distance.shape[-1], node.attrs["behind"]
-    )
-
-
-def _looked_up(
-    lowering: Lowering, node: Node, table: Value, choose: Callable[..., Ints], *arguments: int
-) -> Value:
-    """(batch, heads, queries, keys), from a table whose rows hold a value for each head."""
-    queries, keys, heads = packing_of(node), packing_of(node.inputs["k"]), table.contents.ne[0]
-    places = feed(choose, (queries.rows * keys.capacity,), "i32", queries, keys, *arguments)
-    shape = (keys.slots, queries.capacity, keys.capacity, heads)
-    rows = lowering.g.reshape(lowering.take(table, heads, places), shape)
-    return lowering.g.cont(lowering.g.transposed(rows, (0, 3, 1, 2)))
+def _key_mask(keys: Packing, batch: Batch) -> NDArray[Any]:
+    mask = np.zeros((keys.slots, keys.capacity), np.float32)
+    for row, length in zip(mask, keys.lengths(batch), strict=False):
+        row[length:] = -np.inf
+    return mask
 
 
 def _used_rows(packing: Packing, batch: Batch) -> Ints:
@@ -124,20 +145,3 @@ def _mask(queries: Packing, keys: Packing, causal: bool, batch: Batch) -> NDArra
         if causal:
             mask[rows, first : first + count][np.arange(count) > own_keys[rows, None]] = -np.inf
     return mask
-
-
-def _distances(queries: Packing, keys: Packing, distances: int, behind: int, batch: Batch) -> Ints:
-    """For each query and key, its place in a row of biases."""
-    key_positions = keys.positions(batch).reshape(keys.slots, 1, -1)
-    apart = key_positions - queries.positions(batch).reshape(keys.slots, -1, 1)
-    return (apart + behind).clip(0, distances - 1)
-
-
-def _own_distances(
-    queries: Packing, keys: Packing, distances: int, behind: int, batch: Batch
-) -> Ints:
-    """The same, where each query has a row of its own."""
-    rows = np.arange(queries.rows).reshape(keys.slots, -1, 1)
-    # Tuned kernels leave unused rows unwritten.
-    used: Ints = rows.clip(max=max(max(span.stop for span in queries.spans(batch)) - 1, 0))
-    return used * distances + _distances(queries, keys, distances, behind, batch)

@@ -24,6 +24,8 @@ class Weights(Protocol):
 
     def read(self, weight: Node) -> Floats: ...
 
+    def is_f16(self, weight: Node) -> bool: ...
+
     def plain(self, weight: Node, dtype: str = "f32") -> Value: ...
 
     def arranged(self, key: Hashable, arrange: Callable[[], NDArray[Any]], dtype: str) -> Value: ...
@@ -42,11 +44,11 @@ class Lowering(ABC):
         self.g = context
         self.computed_by_python: list[tuple[Node, Value]] = []
         self._values: dict[Hashable, Value] = {}
-        self._parts: list[Context] = []
+        self._parts = Context()
 
+    @abstractmethod
     def prepare(self, outputs: Sequence[Node]) -> list[Node]:
         """The graph to lower, given the optimised one."""
-        return list(outputs)
 
     @abstractmethod
     def lower(self, node: Node) -> Value:
@@ -101,8 +103,7 @@ class Lowering(ABC):
 
     def part_of(self, graph: Any, nodes: range) -> Any:
         if len(nodes) < ggml.ggml_graph_n_nodes(graph):
-            self._parts.append(Context(0, ggml.ggml_graph_overhead_custom(len(nodes), False)))
-            whole, graph = graph, self._parts[-1].new_graph_custom(len(nodes), False)
+            whole, graph = graph, self._parts.graph(len(nodes))
             for index in nodes:
                 ggml.ggml_graph_add_node(graph, ggml.ggml_graph_node(whole, index))
         return graph
@@ -119,8 +120,8 @@ class Lowering(ABC):
             download(*piece)
 
     def free(self) -> None:
-        while self._parts:
-            self._parts.pop().free()
+        """Undoes `bind` and `program`."""
+        self._parts.close()
 
     def _leaf(self, node: Node) -> Value:
         value = self.g.leaf(node.shape, node.attrs.get("dtype", "f32"))

@@ -1,71 +1,117 @@
-"""Convolutions in stock ggml ops. ggml's own conv_1d is wrong for batches."""
+"""Convolutions in stock ggml ops. ggml's own conv_1d is wrong for batches.
+
+Clips that need padding are laid end to end with it and filtered as one, and their outputs picked.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...aliases import Ints
-from ..devices.context import Value
+from ...aliases import Floats, Ints
+from ..devices.context import Value, shape_of
 from ..graph.node import Node, derived, feed, packing_of
+from ..graph.op_table import is_depthwise, op_node
 from ..graph.packing import Batch, Packing, Taps
 from .base import Lowering
-from .products import product, weight_matrix
+from .products import weighted
 
-TENSORS_PER_TAP = 4
+_MANY_TAPS = 32
 
 
-def gathered(lowering: Lowering, node: Node) -> Value:
-    """Gathers each output's taps into one row, for a product."""
-    g, taps, groups = lowering.g, node.attrs["taps"], node.attrs["groups"]
-    given, rows = packing_of(node.inputs["x"]), packing_of(node).rows
-    channels, depth = node.inputs["x"].shape[-1] // groups, node.inputs["weight"].shape[1]
+def lower(lowering: Lowering, node: Node) -> Value:
+    """(rows, channels), without the bias."""
+    taps, given = node.attrs["taps"], packing_of(node.inputs["x"])
+    is_padded = taps.left_padding or taps.right_padding or given.clips_per_slot > 1
+    if not is_padded and node.attrs["groups"] == 1 == _stages(node):
+        return _within_slots(lowering, node)
+    laid = _laid_end_to_end(lowering, node)
+    if is_depthwise(node):
+        result, step = _filtered(lowering, laid, _by_tap(lowering, node), taps), 1
+    else:
+        result, step = _along_all(lowering, node, laid), taps.stride
+    picked = feed(_laid_outputs, (packing_of(node).rows,), "i32", taps, given, step)
+    return lowering.take(result, node.shape[-1], picked)
 
-    index = feed(_tap_rows, (groups * rows * taps.count,), "i32", taps, given, groups)
-    x = lowering.take(lowering.operand(node, "x"), channels, index)
-    if taps.left_padding or taps.right_padding:
-        inside = feed(_taps_inside, (rows, taps.count, 1), "f32", taps, given)
-        x = g.mul(g.reshape(x, (groups, rows, taps.count, channels)), lowering.value(inside))
-    matrix = g.reshape(weight_matrix(lowering, node), (groups, node.shape[-1] // groups, depth))
-    result = product(lowering, node, matrix, g.reshape(x, (groups, rows, depth)))
+
+def working_values(node: Node) -> int:
+    """About how many its largest tensor holds."""
+    stages, widths = _stages(node), (node.inputs["x"].shape[-1], node.shape[-1])
+    patch = 1 if is_depthwise(node) else node.attrs["taps"].count // stages
+    return math.prod(node.shape[:-1]) * max(int(patch * widths[0]), stages * widths[1])
+
+
+def _stages(node: Node) -> int:
+    """A long filter is a sum of short ones, which share their patches and one product."""
+    taps: Taps = node.attrs["taps"]
+    if taps.count < _MANY_TAPS or taps.stride > 1 or not node.inputs["weight"].is_weight:
+        return 1
+    return max(count for count in range(1, math.isqrt(taps.count) + 1) if taps.count % count == 0)
+
+
+def _within_slots(lowering: Lowering, node: Node) -> Value:
+    g, taps, (slots, capacity, channels) = lowering.g, node.attrs["taps"], node.inputs["x"].shape
+    rows, weight = node.shape[1], node.inputs["weight"]
+    strides = (capacity * channels, taps.stride * channels, taps.dilation * channels)
+    patches = g.view(lowering.operand(node, "x"), (slots, rows, taps.count, channels), strides)
+    return weighted(lowering, node, weight, g.cont_2d(patches, weight.shape[1], slots * rows))
+
+
+def _along_all(lowering: Lowering, node: Node, x: Value) -> Value:
+    """Of (rows, channels), at every stride from which all the taps fit."""
+    g, taps, groups, stages = lowering.g, node.attrs["taps"], node.attrs["groups"], _stages(node)
+    *_, length, width = shape_of(x)
+    count, channels, outputs = taps.count // stages, width // groups, node.shape[-1] // groups
+    rows = (length - (count - 1) * taps.dilation - 1) // taps.stride + 1
+    strides = (channels, taps.stride * width, taps.dilation * width)
+    patches = g.view(x, (groups, rows, count, channels), strides)
+
+    weight, shape = node.inputs["weight"], (groups, stages * outputs, count * channels)
+    if weight.is_weight:
+        weight = derived(_by_stage, shape, [weight], groups, stages)
+    else:
+        weight = op_node("reshape", shape, {"x": weight})
+    staged = weighted(lowering, node, weight, g.cont_3d(patches, shape[2], rows, groups))
+
+    delay, row = count * taps.dilation, stages * outputs
+    shape = (groups, rows - (stages - 1) * delay, outputs)
+    terms = (
+        g.view(staged, shape, (rows * row, row), stage * (delay * row + outputs))
+        for stage in range(stages)
+    )
+    result = reduce(g.add, terms)
     return g.cont(g.transposed(result, (1, 0, 2))) if groups > 1 else result
 
 
-def depthwise(lowering: Lowering, node: Node) -> Value:
-    """Lays the clips end to end with their padding, filters that as one, and picks the outputs."""
-    g, taps, channels = lowering.g, node.attrs["taps"], node.shape[-1]
-    given, weight = packing_of(node.inputs["x"]), node.inputs["weight"]
-    rows = _padded_rows(taps, given)
-    sources = feed(_padded_sources, (rows,), "i32", taps, given)
-    inside = lowering.value(feed(_padded_inside, (rows, 1), "f32", taps, given))
-    padded = g.mul(lowering.take(lowering.operand(node, "x"), channels, sources), inside)
-    if weight.is_weight:
-        by_tap = lowering.value(derived(np.transpose, weight.shape[::-1], [weight]))
-    else:
-        by_tap = g.cont(g.transpose(lowering.value(weight)))
-    picked = feed(_padded_outputs, (packing_of(node).rows,), "i32", taps, given)
-    return lowering.take(_filtered(lowering, padded, by_tap, taps), channels, picked)
+def _by_stage(weight: Floats, groups: int, stages: int) -> Floats:
+    staged = weight.reshape(groups, len(weight) // groups, stages, -1).transpose(0, 2, 1, 3)
+    return staged.reshape(groups, -1, staged.shape[-1])
+
+
+def _by_tap(lowering: Lowering, node: Node) -> Value:
+    if (weight := node.inputs["weight"]).is_weight:
+        return lowering.value(derived(np.transpose, weight.shape[::-1], [weight]))
+    return lowering.g.cont(lowering.g.transpose(lowering.value(weight)))
 
 
 def _filtered(lowering: Lowering, x: Value, by_tap: Value, taps: Taps) -> Value:
     """Of (rows, channels), at every row from which all the taps fit."""
     g, (channels, rows, *_) = lowering.g, x.contents.ne
-    if lowering.backend.takes_coarse_ops:
+    if lowering.backend.takes_coarse_ops and lowering.backend.traits.has_depthwise:
         # It tells by their strides that the channels lie together, even by those of unit axes.
         kernel = g.permute(g.reshape(by_tap, (taps.count, channels, 1)), 2, 3, 0, 1)
         image = g.permute(x, 2, 0, 1, 3)
         result = g.conv_2d_dw_direct(kernel, image, 1, 1, 0, 0, taps.dilation, 1)
-        # Metal lacks it.
         if lowering.backend.supports(result):
             return g.permute(result, 1, 2, 0, 3)
 
     def rows_from(first: int, count: int, of: Value) -> Value:
-        return g.view(
-            of, (1, 1, count, channels), (count * channels,) * 2 + (channels,), first * channels
-        )
+        return g.view(of, (count, channels), (channels,), first * channels)
 
     fitting = rows - (taps.count - 1) * taps.dilation
     terms = (
@@ -75,45 +121,47 @@ def _filtered(lowering: Lowering, x: Value, by_tap: Value, taps: Taps) -> Value:
     return reduce(g.add, terms)
 
 
-def _tap_times(taps: Taps, given: Packing, batch: Batch) -> tuple[Ints, Ints]:
-    """For each output row and tap: the time that it reads, and the nearest within its clip."""
-    made = given.after(taps)
-    first = made.positions(batch) * taps.stride - taps.left_padding
-    times = first[:, None] + np.arange(taps.count) * taps.dilation
-    return times, np.clip(times, 0, made.per_row(batch, given.lengths(batch) - 1)[:, None])
+def _laid_end_to_end(lowering: Lowering, node: Node) -> Value:
+    x, taps, given = node.inputs["x"], node.attrs["taps"], packing_of(node.inputs["x"])
+    rows = _laid_rows(taps, given)
+    sources = feed(_laid_sources, (rows,), "i32", taps, given)
+    inside = lowering.value(feed(_laid_inside, (rows, 1), "f32", taps, given))
+    return lowering.g.mul(lowering.take(lowering.value(x), x.shape[-1], sources), inside)
 
 
-def _tap_rows(taps: Taps, given: Packing, groups: int, batch: Batch) -> Ints:
-    starts = given.after(taps).per_row(batch, given.starts(batch))
-    rows = starts[:, None] + _tap_times(taps, given, batch)[1]
-    return np.stack([rows * groups + group for group in range(groups)])
+def _laid_rows(taps: Taps, given: Packing) -> int:
+    return given.rows + given.max_clips * (taps.left_padding + taps.right_padding + taps.stride - 1)
 
 
-def _taps_inside(taps: Taps, given: Packing, batch: Batch) -> NDArray[Any]:
-    return np.asarray(np.equal(*_tap_times(taps, given, batch)))
+def _laid_clips(taps: Taps, given: Packing, batch: Batch) -> Iterator[tuple[slice, slice]]:
+    """Each clip's rows, and where they lie with their padding, which starts on a stride."""
+    start = 0
+    for span in given.spans(batch):
+        padded = taps.left_padding + span.stop - span.start + taps.right_padding
+        yield span, slice(start, start := start + padded + -padded % taps.stride)
 
 
-def _padded_rows(taps: Taps, given: Packing) -> int:
-    return given.rows + given.max_clips * (taps.left_padding + taps.right_padding)
-
-
-def _padded(taps: Taps, given: Packing, clips: list[NDArray[Any]], mode: Any) -> NDArray[Any]:
-    joined = np.concatenate(
-        [np.pad(x, (taps.left_padding, taps.right_padding), mode) for x in clips]
-    )
-    return np.pad(joined, (0, _padded_rows(taps, given) - len(joined)))
-
-
-def _padded_sources(taps: Taps, given: Packing, batch: Batch) -> Ints:
+def _laid_sources(taps: Taps, given: Packing, batch: Batch) -> Ints:
     """Padding reads its own clip, since multiplying another's NaN by zero would not cancel it."""
-    return _padded(taps, given, [np.r_[span] for span in given.spans(batch)], "edge")
+    sources = np.zeros(_laid_rows(taps, given), np.int64)
+    for span, laid in _laid_clips(taps, given, batch):
+        sources[laid], first = span.start, laid.start + taps.left_padding
+        sources[first : first + span.stop - span.start] = np.arange(span.start, span.stop)
+    return sources
 
 
-def _padded_inside(taps: Taps, given: Packing, batch: Batch) -> NDArray[Any]:
-    return _padded(taps, given, [np.ones(length) for length in given.lengths(batch)], "constant")
+def _laid_inside(taps: Taps, given: Packing, batch: Batch) -> NDArray[Any]:
+    inside = np.zeros(_laid_rows(taps, given), np.float32)
+    for span, laid in _laid_clips(taps, given, batch):
+        first = laid.start + taps.left_padding
+        inside[first : first + span.stop - span.start] = 1
+    return inside
 
 
-def _padded_outputs(taps: Taps, given: Packing, batch: Batch) -> Ints:
-    made, lengths = given.after(taps), given.lengths(batch) + taps.left_padding + taps.right_padding
-    starts: Ints = made.per_row(batch, np.cumsum(lengths) - lengths)
-    return starts + made.positions(batch) * taps.stride
+def _laid_outputs(taps: Taps, given: Packing, step: int, batch: Batch) -> Ints:
+    """Their places among results that are `step` rows apart."""
+    made = given.after(taps)
+    places = np.zeros(made.rows, np.int64)
+    for span, (_, laid) in zip(made.spans(batch), _laid_clips(taps, given, batch), strict=True):
+        places[span] = (laid.start + taps.stride * np.arange(span.stop - span.start)) // step
+    return places

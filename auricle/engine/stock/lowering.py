@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
-from ..devices.context import Value
+from ..devices.context import Value, shape_of
 from ..graph.node import Node, feed, packing_of
-from ..graph.op_table import OPS, is_depthwise
+from ..graph.op_table import OPS
 from ..graph.packing import Batch, Packing
+from ..passes.turns import in_turns
 from . import activations, attention, convolution, prediction
 from .base import Lowering
-from .products import product, weight_matrix
-
-
-def most_tensors(node: Node) -> int:
-    """No lowering of this node makes more ggml tensors. Running out would abort the process."""
-    taps: int = node.attrs["taps"].count if is_depthwise(node) else 0
-    return 96 + taps * convolution.TENSORS_PER_TAP
+from .products import carries_bias, product, weighted, weighted_with_bias
+from .row_sums import normalised, unscaled_softmax
 
 
 class StockLowering(Lowering):
     """Has a method named after each op, and one for all the activations."""
+
+    def prepare(self, outputs: Sequence[Node]) -> list[Node]:
+        return in_turns(outputs, _working_values)
 
     def lower(self, node: Node) -> Value:
         if OPS[node.op].is_activation:
@@ -44,8 +44,7 @@ class StockLowering(Lowering):
 
     def lower_glu(self, node: Node) -> Value:
         x, rows, width = self.operand(node, "x"), math.prod(node.shape[:-1]), node.shape[-1]
-        strides = (2 * width * rows, 2 * width * rows, 2 * width)
-        values, gates = (self.g.view(x, (1, 1, rows, width), strides, at) for at in (0, width))
+        values, gates = (self.g.view(x, (rows, width), (2 * width,), at) for at in (0, width))
         return self.g.reshape(self.g.mul(self.g.sigmoid(self.g.cont(gates)), values), node.shape)
 
     def lower_sum(self, node: Node) -> Value:
@@ -55,10 +54,11 @@ class StockLowering(Lowering):
         return self.g.scale_bias(self.operand(node, "x"), node.attrs["scale"], node.attrs["shift"])
 
     def lower_softmax(self, node: Node) -> Value:
-        return self.g.soft_max(self.operand(node, "x"))
+        weights, totals = unscaled_softmax(self, self._rows(node))
+        return self.g.reshape(self.g.div(weights, totals) if totals else weights, node.shape)
 
     def lower_norm(self, node: Node) -> Value:
-        return self._finish(node, self._normalised_input(node))
+        return self._finish(node, self._shifted(node, self._normalised_rows(node)))
 
     def lower_reshape(self, node: Node) -> Value:
         return self.g.reshape(self.operand(node, "x"), node.shape)
@@ -78,28 +78,27 @@ class StockLowering(Lowering):
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         count, run = (1, len(picked) * inner) if picked.step == 1 else (len(picked), inner)
         step = picked.step * inner if count > 1 else run
-        strides = (math.prod(shape), shape[axis] * inner, step)
-        view = self.g.view(
-            self.operand(node, "x"), (1, outer, count, run), strides, picked.start * inner
-        )
+        strides, x = (shape[axis] * inner, step), self.operand(node, "x")
+        view = self.g.view(x, (outer, count, run), strides, picked.start * inner)
         return self.g.reshape(self.g.cont(view), node.shape)
 
     def lower_take_rows(self, node: Node) -> Value:
         rows = self.take(self.operand(node, "x"), node.shape[-1], node.inputs["rows"])
-        return self._finish(node, self.g.reshape(rows, node.shape))
+        return self._finish(node, rows)
 
     def lower_matmul(self, node: Node) -> Value:
         columns = self.g.cont(self.g.transpose(self.operand(node, "b")))
         return product(self, node, columns, self.operand(node, "a"))
 
     def lower_linear(self, node: Node) -> Value:
-        rows = (math.prod(node.shape[:-1]), node.inputs["x"].shape[-1])
-        x = self.g.reshape(self._normalised_input(node), rows)
-        return self._finish_product(node, product(self, node, weight_matrix(self, node), x))
+        rows = self._normalised_rows(node)
+        if carries_bias(self, node):
+            return self._finish(node, weighted_with_bias(self, node, rows))
+        result = weighted(self, node, node.inputs["weight"], self._shifted(node, rows))
+        return self._finish_product(node, result)
 
     def lower_conv1d(self, node: Node) -> Value:
-        convolve = convolution.depthwise if is_depthwise(node) else convolution.gathered
-        return self._finish_product(node, convolve(self, node))
+        return self._finish_product(node, convolution.lower(self, node))
 
     def lower_attention(self, node: Node) -> Value:
         return attention.lower(self, node)
@@ -113,35 +112,46 @@ class StockLowering(Lowering):
         shares = self.value(feed(_shares, (packing.slots, 1, packing.capacity), "f32", packing))
         x = g.cont(g.transpose(self.operand(node, "x")))
         x = g.sub(x, g.sum_rows(g.mul(x, shares)))
-        variance = g.sum_rows(g.mul(g.mul(x, shares), x))
+        variance = g.sum_rows(g.mul(g.sqr(x), shares))
         x = g.div(x, g.sqrt(g.scale_bias(variance, 1.0, node.attrs["eps"])))
-        return self._finish(node, self._scaled_and_shifted(node, g.cont(g.transpose(x))))
+        return self._finish(node, self._shifted(node, self._scaled(node, g.cont(g.transpose(x)))))
 
-    def _normalised_input(self, node: Node) -> Value:
-        x = self.operand(node, "x")
-        if "norm" in node.attrs:
-            normalise = self.g.norm if node.attrs["norm"] == "layer_norm" else self.g.rms_norm
-            x = normalise(x, node.attrs["eps"])
-        return self._scaled_and_shifted(node, x)
+    def _rows(self, node: Node) -> Value:
+        """Its input with two axes: CUDA's norms and softmax take at most 65,535 on any other."""
+        *leading, width = node.inputs["x"].shape
+        return self.g.reshape(self.operand(node, "x"), (math.prod(leading), width))
 
-    def _scaled_and_shifted(self, node: Node, x: Value) -> Value:
-        if weight := self.operand(node, "norm_weight"):
-            x = self.g.mul(x, weight)
-        if bias := self.operand(node, "norm_bias"):
-            x = self.g.add(x, bias)
-        return x
+    def _normalised_rows(self, node: Node) -> Value:
+        """Without the norm's shift."""
+        if "norm" not in node.attrs:
+            return self._rows(node)
+        rows = normalised(self, self._rows(node), node.attrs["norm"], node.attrs["eps"])
+        return self._scaled(node, rows)
 
-    def _finish_product(self, node: Node, result: Value) -> Value:
-        x = self.g.reshape(result, node.shape)
+    def _scaled(self, node: Node, x: Value) -> Value:
+        weight = self.operand(node, "norm_weight")
+        return self.g.mul(x, weight) if weight else x
+
+    def _shifted(self, node: Node, x: Value) -> Value:
+        bias = self.operand(node, "norm_bias")
+        return self.g.add(x, bias) if bias else x
+
+    def _finish_product(self, node: Node, x: Value) -> Value:
         bias = self.operand(node, "bias")
         return self._finish(node, self.g.add(x, bias) if bias else x)
 
     def _finish(self, node: Node, x: Value) -> Value:
+        """It takes its shape last, since ggml never writes over a view."""
         if "activation" in node.attrs:
             x = getattr(activations, node.attrs["activation"])(self.g, x)
-        residual = self.operand(node, "residual")
-        return self.g.add(x, residual) if residual else x
+        if residual := self.operand(node, "residual"):
+            x = self.g.add(x, self.g.reshape(residual, shape_of(x)))
+        return self.g.reshape(x, node.shape)
+
+
+def _working_values(node: Node) -> int:
+    return convolution.working_values(node) if node.op == "conv1d" else math.prod(node.shape)
 
 
 def _shares(packing: Packing, batch: Batch) -> NDArray[Any]:
-    return packing.per_row(batch, 1 / packing.lengths(batch))
+    return packing.per_row(batch, (1 / packing.lengths(batch)).astype("float32"))

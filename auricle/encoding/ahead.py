@@ -1,0 +1,119 @@
+"""Prepares clips on several threads. One cannot feed a GPU that takes milliseconds a window."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextvars import copy_context
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from ..engine.internal import Clip, Worker
+
+# Makes a window's clip, if it has one. Any thread may call it, at any time.
+Step = Callable[[], list[Clip]]
+# Enough to learn that a short input has ended: its opening, its window and then nothing.
+_FIRST_STEPS = 3
+
+
+class Freedom(Enum):
+    """When another thread may take over an input's decoding."""
+
+    AT_ONCE = auto()
+    # Its owner may close or reuse it as soon as the next input is asked for.
+    ONCE_OPEN = auto()
+    NEVER = auto()
+
+
+class Steps(NamedTuple):
+    """Advancing `each` decodes the input. The first step only opens it."""
+
+    each: Iterator[Step]
+    freedom: Freedom
+
+
+class Ahead:
+    """Each input's clips, in order. It holds a few windows for each thread.
+
+    An error, of an input or of the series itself, is raised in its turn.
+    """
+
+    def __init__(self, inputs: Iterator[Steps], threads: int) -> None:
+        self._inputs, self._pool = inputs, _Pool(threads)
+        self._begun: deque[_Reading | Exception] = deque()
+        self._has_ended = False
+
+    def __iter__(self) -> Ahead:
+        return self
+
+    def __next__(self) -> Iterator[Clip]:
+        while not self._has_ended and len(self._begun) < 2 * self._pool.size and self._may_go_on():
+            try:
+                steps = next(self._inputs)
+            except StopIteration:
+                self._has_ended = True
+            except Exception as error:
+                self._begun.append(error)
+            else:
+                self._begun.append(reading := _Reading(steps, self._pool))
+                reading.begin()
+        if not self._begun:
+            raise StopIteration
+        if isinstance(first := self._begun.popleft(), Exception):
+            raise first
+        return first.clips()
+
+    def _may_go_on(self) -> bool:
+        last = self._begun[-1] if self._begun else None
+        return last is None or (isinstance(last, _Reading) and last.is_free)
+
+
+class _Reading:
+    def __init__(self, steps: Steps, pool: _Pool) -> None:
+        (self._steps, self._freedom), self._pool = steps, pool
+        self._made: deque[Future[list[Clip]]] = deque()
+        self._beginning: Future[None] | None = None
+        self._has_ended = False
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it has no more need of its owner, or of what it shares with the next input."""
+        return self._has_ended or self._freedom != Freedom.NEVER
+
+    def begin(self) -> None:
+        if self._freedom != Freedom.AT_ONCE:
+            self._advance_to(1 if self._freedom == Freedom.ONCE_OPEN else _FIRST_STEPS)
+        if self._freedom != Freedom.NEVER:
+            self._beginning = self._pool.submit(self._advance_to, _FIRST_STEPS)
+
+    def clips(self) -> Iterator[Clip]:
+        if self._beginning:
+            self._beginning.result()
+        while self._made or not self._has_ended:
+            self._advance_to(self._pool.size + 1)
+            if self._made:
+                yield from self._made.popleft().result()
+
+    def _advance_to(self, steps: int) -> None:
+        while not self._has_ended and len(self._made) < steps:
+            try:
+                self._made.append(self._pool.submit(next(self._steps)))
+            except StopIteration:
+                self._has_ended = True
+            except BaseException as error:
+                self._has_ended, failed = True, Future[list[Clip]]()
+                failed.set_exception(error)
+                self._made.append(failed)
+                if not isinstance(error, Exception):
+                    raise
+
+
+class _Pool:
+    def __init__(self, size: int) -> None:
+        self.size, self._worker = size, Worker(size)
+        weakref.finalize(self, self._worker.stop)
+
+    def submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self._worker.submit(copy_context().run, work, *arguments)

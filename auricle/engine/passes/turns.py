@@ -1,0 +1,75 @@
+"""Where a whole batch's values would be too many to hold, takes its slots a few at a time.
+
+wav2vec2's first layers make 200 MB a window, and leave a sixtieth of that.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..graph.node import Node, in_order, packing_of
+from ..graph.op_table import OPS
+
+MOST_AT_ONCE = 1 << 27
+
+
+def in_turns(outputs: Sequence[Node], working_values: Callable[[Node], int]) -> list[Node]:
+    """`working_values` counts those of the largest tensor that a node makes on its way."""
+
+    def load(node: Node) -> int:
+        return max(working_values(node), math.prod(node.inputs["x"].shape))
+
+    order = in_order(outputs)
+    large = {node for node in order if _can_take_turns(node) and load(node) > MOST_AT_ONCE}
+    if not large:
+        return list(outputs)
+    slots = packing_of(next(iter(large))).slots
+    step = max(MOST_AT_ONCE // 2 * slots // max(map(load, large)), 1)
+    turns = [range(first, min(first + step, slots)) for first in range(0, slots, step)]
+    whole: dict[Node, Node] = {}
+    parts: dict[Node, list[Node]] = {}
+
+    def part(x: Node, turn: range) -> Node:
+        if x in parts:
+            return parts[x][turn.start // step]
+        if not x.packing:
+            return whole[x]
+        sliced = Node("slice", x.shape, {"x": whole[x]}, {"axis": 0, "picked": turn}, x.packing)
+        return _for_slots(sliced, turn)
+
+    for node in order:
+        if node in large:
+            parts[node] = [
+                _for_slots(node.extended({n: part(x, turn) for n, x in node.inputs.items()}), turn)
+                for turn in turns
+            ]
+            # Unless something needs it whole, nothing will refer to this.
+            whole[node] = replace(_joined(parts[node]), packing=node.packing)
+        else:
+            inputs = {} if node.is_leaf else {name: whole[x] for name, x in node.inputs.items()}
+            whole[node] = node.extended(inputs) if inputs else node
+    return [whole[node] for node in outputs]
+
+
+def _can_take_turns(node: Node) -> bool:
+    """Whether nothing but its shape and its packing tells how many slots it has."""
+    if node.is_leaf or not node.packing or node.packing.slots == 1 or node.packing.is_narrowed:
+        return False
+    is_simple = OPS[node.op].finishes or OPS[node.op].is_activation
+    return is_simple and all(x.packing or x.is_weight for x in node.inputs.values())
+
+
+def _for_slots(node: Node, turn: range) -> Node:
+    packing = replace(packing_of(node), slots=len(turn), first_slot=turn.start)
+    return replace(node, shape=(len(turn), *node.shape[1:]), packing=packing)
+
+
+def _joined(parts: Sequence[Node]) -> Node:
+    """By halves, so that few are copied often."""
+    if len(parts) == 1:
+        return parts[0]
+    a, b = _joined(parts[: len(parts) // 2]), _joined(parts[len(parts) // 2 :])
+    shape = (a.shape[0] + b.shape[0], *a.shape[1:])
+    return Node("concatenate", shape, {"a": a, "b": b}, {"axis": 0})

@@ -1,0 +1,85 @@
+"""What attention adds to its scores for the distance from a query to a key, in stock ggml ops.
+
+A row of values by distance is drawn out both ways with its end values. A query's additions are
+then one run of that row, so the host supplies one number for each query.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...aliases import Ints
+from ..devices.context import Context, Value, shape_of
+from ..graph.node import Node, feed, packing_of
+from ..graph.packing import Batch, Packing
+from .base import Lowering
+
+
+def additions(lowering: Lowering, node: Node, slots: range, queries: range) -> list[Value]:
+    """Each is (slots, heads, queries, keys), and already scaled."""
+    found = []
+    if by_distance := node.inputs.get("by_distance"):
+        found.append(_of_relative_keys(lowering, node, by_distance, slots, queries))
+    if biases := node.inputs.get("biases"):
+        found.append(_gated(lowering, node, biases, slots, queries))
+    return found
+
+
+def _of_relative_keys(
+    lowering: Lowering, node: Node, by_distance: Node, slots: range, queries: range
+) -> Value:
+    g, keys, middle = lowering.g, node.inputs["k"].shape[1], _middle(node, by_distance)
+    starts = _starts(lowering, node, middle, slots, queries)
+    rows = math.prod(shape_of(starts))
+    own = g.transposed(g.part(lowering.value(by_distance), {0: slots, 1: queries}), (0, 2, 1, 3))
+    own = g.scale(g.cont_2d(own, by_distance.shape[-1], rows), node.attrs["scale"])
+    drawn_out = _drawn_out(g, own, node.attrs["behind"], middle)
+    runs = g.view(drawn_out, (rows, middle + 1, keys), (2 * middle, 1))
+    return g.reshape(g.get_rows(runs, g.reshape(starts, (rows, 1))), (*shape_of(starts)[1:], keys))
+
+
+def _gated(lowering: Lowering, node: Node, biases: Node, slots: range, queries: range) -> Value:
+    g, keys, middle = lowering.g, node.inputs["k"].shape[1], _middle(node, biases)
+    heads, distances = biases.shape
+    drawn_out = lowering.shared(
+        (biases.key, middle), lambda: _drawn_out(g, lowering.value(biases), distances // 2, middle)
+    )
+    runs = g.view(drawn_out, (len(slots), heads, middle + 1, keys), (0, 2 * middle, 1))
+    gates = g.transpose(g.part(lowering.operand(node, "gates"), {1: slots, 2: queries}))
+    return g.mul(
+        g.get_rows(runs, _starts(lowering, node, middle, slots, queries)),
+        g.cont_4d(gates, 1, len(queries), heads, len(slots)),
+    )
+
+
+def _middle(node: Node, by_distance: Node) -> int:
+    """The place of distance 0 in a row that is drawn out, which is twice as long."""
+    return max(node.shape[1], node.inputs["k"].shape[1], by_distance.shape[-1])
+
+
+def _drawn_out(g: Context, rows: Value, behind: int, middle: int) -> Value:
+    *_, count, distances = shape_of(rows)
+    ends = g.cont(g.view(rows, (count, 2, 1), (distances, distances - 1)))
+    level = g.reshape(g.tile(ends, (count, 2, middle)), (count, 2 * middle))
+    return g.set_2d_inplace(level, rows, 4 * 2 * middle, 4 * (middle - behind))
+
+
+def _starts(lowering: Lowering, node: Node, middle: int, slots: range, queries: range) -> Value:
+    """(slots, heads, queries): where each one's run starts."""
+    g, heads = lowering.g, node.shape[-1] // node.attrs["head_width"]
+    packings = packing_of(node), packing_of(node.inputs["k"])
+    every = feed(
+        _run_starts, (node.shape[0], heads, node.shape[1]), "i32", *packings, heads, middle
+    )
+    return lowering.shared(
+        (every.key, slots, queries),
+        lambda: g.cont(g.part(lowering.value(every), {1: slots, 3: queries})),
+    )
+
+
+def _run_starts(queries: Packing, keys: Packing, heads: int, middle: int, batch: Batch) -> Ints:
+    own_keys = queries.positions(batch) + queries.per_row(batch, keys.starts(batch) % keys.capacity)
+    starts = (middle - own_keys).clip(0).astype(np.int32)
+    return np.repeat(starts.reshape(queries.slots, 1, -1), heads, 1)

@@ -1,0 +1,41 @@
+"""Softmax and norms in stock ggml ops: its own where they are sound, else from plainer ones."""
+
+from __future__ import annotations
+
+import math
+
+import ggml
+
+from ..devices.context import Context, Value, shape_of
+from .base import Lowering
+
+_GROUP = 32  # the threads of a CUDA warp, or of a Metal SIMD group
+
+
+def unscaled_softmax(lowering: Lowering, x: Value) -> tuple[Value, Value | None]:
+    """Weights, and what each row of them has still to be divided by."""
+    g = lowering.g
+    if not lowering.backend.traits.softmax_races or shape_of(x)[-1] <= _GROUP:
+        return g.soft_max(x), None
+    weights = g.exp(g.sub(x, _largest(g, x)))
+    return weights, g.sum_rows(weights)
+
+
+def normalised(lowering: Lowering, x: Value, kind: str, eps: float) -> Value:
+    g, width = lowering.g, shape_of(x)[-1]
+    threads = width if width % 4 else width // 4
+    has_part_group = threads > _GROUP and threads % _GROUP
+    if not (has_part_group and lowering.backend.traits.norm_needs_whole_groups):
+        return (g.norm if kind == "layer_norm" else g.rms_norm)(x, eps)
+    centred = g.sub(x, g.mean(x)) if kind == "layer_norm" else x
+    return g.div(centred, g.sqrt(g.scale_bias(g.mean(g.sqr(centred)), 1.0, eps)))
+
+
+def _largest(g: Context, x: Value) -> Value:
+    """Of each row. Pooling has a thread for each result, so neighbours first share a row."""
+    *leading, width = shape_of(x)
+    lanes = max(count for count in range(1, 2 * _GROUP + 1) if width % count == 0)
+    x = g.reshape(x, (math.prod(leading), width // lanes, lanes))
+    for extent in ((1, width // lanes), (lanes, 1)):
+        x = g.pool_2d(x, ggml.GGML_OP_POOL_MAX, *extent, *extent, 0.0, 0.0)
+    return g.reshape(x, (*leading, 1))
