@@ -5,9 +5,13 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 # pip's cache does not know which CMAKE_ARGS a ggml was built with.
 GGML := $(shell grep -o 'ggml-python==[0-9.]*' pyproject.toml)
+# For any CPU of its architecture. Auricle's own kernels bring the newer instructions.
+PORTABLE := $(foreach option,NATIVE AVX AVX2 BMI2 F16C FMA OPENMP,-DGGML_$(option)=OFF) -DGGML_RPC=ON
+TOOLS := build/tools
 KERNELS := $(wildcard auricle/engine/kernels/src/*) auricle/engine/kernels/instruction_sets.py
 
-.PHONY: demo test lint test-reference test-toolchain test-ray test-vulkan pytorch peers race
+.PHONY: demo test lint test-reference test-toolchain test-ray test-vulkan test-wheels test-oldest
+.PHONY: wheels portable-flags pytorch peers race
 
 demo: $(VENV)/.installed
 	$(BIN)/auricle embed auricle/tools/sample.flac -o demo.npy
@@ -39,6 +43,30 @@ test-vulkan:
 		GGML_VK_VISIBLE_DEVICES=0 CMAKE_ARGS="-DGGML_VULKAN=ON $$headers" \
 		$(MAKE) test VENV=.venv-vulkan ARGS="-k 'vulkan and not trained' $(ARGS)"
 
+test-wheels: wheels
+	$(PYTHON) scripts/check_wheels.py dist
+
+# The tests on the oldest version that pyproject.toml allows of each dependency.
+test-oldest:
+	test -x .venv-oldest/bin/pip || $(PYTHON) -m venv .venv-oldest
+	sed -n '/^dependencies/,/^test/p' pyproject.toml | grep -o '[][a-z_-]*>=[0-9.]*' | tr '>' '=' \
+		| xargs .venv-oldest/bin/pip install
+	$(MAKE) test test-ray VENV=.venv-oldest
+
+wheels: $(TOOLS)/.installed
+	rm -rf build/wheels dist/*.whl
+	$(TOOLS)/bin/python -m build --outdir build/wheels
+	CMAKE_ARGS="$(PORTABLE)" $(TOOLS)/bin/pip wheel --no-deps --no-cache-dir \
+		--no-binary ggml-python --wheel-dir build/wheels $(GGML)
+ifeq ($(shell uname),Linux)
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheels/*.whl
+else
+	mkdir -p dist && cp build/wheels/*.whl dist
+endif
+
+portable-flags:
+	@echo $(PORTABLE)
+
 race: $(VENV)/.installed peers
 	$(BIN)/python benchmarks/race.py --peers $(PEERS)/bin/python $(ARGS)
 
@@ -54,6 +82,11 @@ $(VENV)/.installed: pyproject.toml setup.py $(KERNELS)
 # By name, so that pip adds the extras to the copy above and does not build the kernels again.
 $(VENV)/.test-tools: $(VENV)/.installed
 	$(BIN)/pip install "auricle[test,lint]"
+	touch $@
+
+$(TOOLS)/.installed:
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install build "auditwheel; sys_platform == 'linux'" "patchelf; sys_platform == 'linux'"
 	touch $@
 
 # torchaudio's libraries want PyTorch's CUDA build, and nothing here needs them.

@@ -3,11 +3,16 @@
 Every library is optional. Where none builds, Auricle runs on ggml's stock ops and says so.
 """
 
+import os
+import re
 import runpy
+import sys
+import sysconfig
 from copy import copy
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("auricle/engine/kernels")
@@ -17,12 +22,15 @@ SOURCES, TABLE = KERNELS / "src", KERNELS / "instruction_sets.py"
 FLAGS = ["-O2", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
 
 
-def library(name: str, sources: list[str], flags: list[str]) -> Extension:
+def library(name: str, sources: list[str], flags: list[str], machine: str = "") -> Extension:
+    # An -arch of its own replaces the build's, so no half gets the other's instruction set.
+    only = ["-arch", machine] if machine else []
     return Extension(
         f"auricle.engine.kernels.{name}",
         sources=[(SOURCES / source).as_posix() for source in sources],
         depends=sorted(file.as_posix() for file in (TABLE, *SOURCES.glob("*.h"))),
-        extra_compile_args=FLAGS + flags,
+        extra_compile_args=FLAGS + flags + only,
+        extra_link_args=only,
         libraries=["m", "pthread"],
         optional=True,
     )
@@ -48,15 +56,32 @@ class BuildLibraries(build_ext):
         return f"{Path(*fullname.split('.'))}.so"
 
 
+class WheelForAnyPython(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+def apple_machines() -> list[str]:
+    """Those that macOS builds for: both x86_64 and arm64, with a universal2 Python."""
+    flags = os.environ.get("ARCHFLAGS") or sysconfig.get_config_var("CFLAGS") or ""
+    return sorted(set(re.findall(r"-arch +(\w+)", flags))) if sys.platform == "darwin" else []
+
+
 table = runpy.run_path(str(TABLE))
 libraries = [
     library(
-        isa.library(variant), table["SOURCES"], isa.feature_flags() + isa.variant_flags(variant)
+        isa.library(variant),
+        table["SOURCES"],
+        isa.feature_flags() + isa.variant_flags(variant),
+        machine,
     )
-    for isa in table["for_this_machine"]()
+    for machine in apple_machines() or [""]
+    for isa in table["for_machine"](machine)
     for variant in dict.fromkeys(isa.variants.values())
 ]
 if libraries:
     libraries.append(library("libcpu_features", ["cpu_features.c"], []))
 
-setup(ext_modules=libraries, cmdclass={"build_ext": BuildLibraries})
+setup(
+    ext_modules=libraries, cmdclass={"build_ext": BuildLibraries, "bdist_wheel": WheelForAnyPython}
+)

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL_PREFIX, PARTIAL_SUFFIX = ".auricle-", ".part"
+# Denied, shared and mapped: what replacing or removing a file that is in use can give.
+_WINDOWS_REFUSALS = (5, 32, 1224)
 
 
 def cache_folder() -> Path:
@@ -66,4 +68,6 @@ def replacing(path: Path, partial: Path | None = None) -> Iterator[BinaryIO]:
 
 def cause_of(error: BaseException) -> str:
     """An error's own words, without the number and the path that OSError adds."""
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    may_be_open = getattr(error, "winerror", None) in _WINDOWS_REFUSALS
+    return f"{cause} (close any encoder or program that has it open)" if may_be_open else cause

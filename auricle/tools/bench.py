@@ -163,6 +163,10 @@ def peak_memory() -> int:
     if sys.platform == "linux":
         # getrusage would also count the process that this one was started from.
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

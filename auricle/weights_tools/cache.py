@@ -10,7 +10,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,6 +53,11 @@ class _Found(NamedTuple):
         is_current = self.file.is_verified and not self.is_outdated
         return is_current or not _is_at_hand(source, self.file.origin)
 
+    def close(self) -> None:
+        """Windows cannot replace a file that is mapped."""
+        if self.file:
+            self.file.close()
+
 
 def open_model(source: Source) -> ModelFile:
     if source.adapter:
@@ -65,12 +70,13 @@ def open_model(source: Source) -> ModelFile:
     found = _open_entry(entry)
     if found.file and found.serves(source):
         return found.file
+    found.close()
     try:
         return _convert(entry, source)
     except ModelError as error:
         if found.damage:
             raise ModelError(f"{found.damage}. That failed: {error}") from None
-        if not found.file:
+        if not (found := _open_entry(entry)).file:
             raise
         if found.is_outdated:
             message = f"using an earlier Auricle's conversion, which may hold less: {error}"
@@ -88,6 +94,7 @@ def _convert(entry: Path, source: Source) -> ModelFile:
             found = _open_entry(entry)
             if found.file and found.serves(source):
                 return found.file
+            found.close()
             return _fill(entry, source, found.file)
     except OSError as error:
         raise ModelError(
@@ -129,7 +136,10 @@ def entries() -> list[dict[str, Any]]:
 
 
 def clear(model: str | None = None) -> list[dict[str, Any]]:
-    """Removes one model's entries, or all. Returns those removed. Loaded encoders keep working."""
+    """Removes one model's entries, or all. Returns those removed. Loaded encoders keep working.
+
+    Windows keeps an entry that one has mapped; that is an error, once the rest have gone.
+    """
     from filelock import FileLock, Timeout
 
     chosen = [e for e in entries() if not model or e["source"] in (model, absolute(model))]
@@ -137,15 +147,21 @@ def clear(model: str | None = None) -> list[dict[str, Any]]:
         files = [*(Path(entry["file"]) for entry in chosen), Path(model)]
         sketches = {_sketch_of_gguf(file) for file in files}
         chosen += [entry for entry in entries() if Path(entry["file"]) in sketches]
-    for entry in chosen:
-        Path(entry["file"]).with_suffix(".json").unlink(missing_ok=True)
-        Path(entry["file"]).unlink(missing_ok=True)
+    kept = []
+    for file in (Path(entry["file"]) for entry in chosen):
+        try:
+            file.unlink(missing_ok=True)
+            file.with_suffix(".json").unlink(missing_ok=True)
+        except PermissionError as error:
+            kept.append(f"{file}: cannot be removed: {cause_of(error)}")
     # What killed conversions left. One that is still running holds its lock.
     for partial in cache_folder().glob(f"{PARTIAL_PREFIX}*{PARTIAL_SUFFIX}"):
         stem = partial.name.removeprefix(PARTIAL_PREFIX).removesuffix(PARTIAL_SUFFIX)
         if (lock := partial.with_name(f"{stem}.lock")).exists():
             with suppress(Timeout), FileLock(lock, timeout=0):
                 partial.unlink(missing_ok=True)
+    if kept:
+        raise ModelError("; ".join(kept))
     return chosen
 
 
@@ -169,7 +185,9 @@ def _open_entry(entry: Path) -> _Found:
         record = json.loads(entry.with_suffix(".json").read_bytes())
         if record["stamps"] != _stamps(map(Path, record["stamps"])) or not entry.exists():
             return _Found()
-        file = read_gguf(MappedFile(entry))
+        with ExitStack() as unless_it_opens:
+            file = read_gguf(unless_it_opens.enter_context(closing(MappedFile(entry))))
+            unless_it_opens.pop_all()
         return _Found(
             file, record.get("converter", 1) < converter_revision(file.model.architecture)
         )

@@ -308,3 +308,21 @@ def test_an_interruption_is_never_taken_for_the_end_of_a_file(tmp_path):
     for call in range(run(-1)):
         with pytest.raises(KeyboardInterrupt):
             run(call)
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "MP3", "OGG"])
+def test_as_on_windows_libsndfile_gets_no_descriptor(format, tmp_path, monkeypatch):
+    soundfile.write(path := tmp_path / "speech.raw", SPEECH, 16000, format=format)
+    expected = samples_of(path)
+    monkeypatch.setattr(libsndfile, "_TAKES_DESCRIPTORS", False)
+    monkeypatch.setattr(libsndfile.soundfile, "_snd", WithoutDescriptors(soundfile._snd))
+    np.testing.assert_array_equal(samples_of(path), expected)
+
+
+class WithoutDescriptors:
+    def __init__(self, library):
+        self._library = library
+
+    def __getattr__(self, name):
+        assert name != "sf_open_fd"
+        return getattr(self._library, name)

@@ -1,6 +1,8 @@
 """What `auricle bench` reports. No test here depends on a time."""
 
 import json
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import soundfile
 import auricle
 from auricle.engine.internal import ClipRunner, Execution
 from auricle.tools import bench
+from auricle.tools.bench import peak_memory
 from auricle.tools.workloads import open_workload
 
 from ..support import toys
@@ -62,3 +65,11 @@ def test_the_large_shape_is_large_v3s():
     tensors = open_workload("large-v3-shape").tensors
     assert tensors["blocks.31.mlp.up.weight"].read().shape == (5120, 1280)
     assert tensors["conv1.weight"].shape == (1280, 128, 3)
+
+
+def test_peak_memory_where_there_is_no_resource_module(monkeypatch):
+    process = SimpleNamespace(memory_info=lambda: SimpleNamespace(peak_wset=123))
+    monkeypatch.setitem(sys.modules, "psutil", SimpleNamespace(Process=lambda: process))
+    monkeypatch.setitem(sys.modules, "resource", None)
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert peak_memory() == 123

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import shutil
@@ -41,6 +42,8 @@ _UNKNOWN_FRAMES = 2**63 - 1
 _SLACK_BYTES = 1024
 # Decoders differ by a few frames in how much of an encoder's padding they drop.
 _PADDING_SECONDS = 0.15
+# On Windows it closes a descriptor's handle but not the descriptor, and a process has only 8,192.
+_TAKES_DESCRIPTORS = os.name != "nt"
 
 
 class _SequentialFile(soundfile.SoundFile):  # type: ignore[misc]
@@ -113,8 +116,10 @@ class SoundDecoder:
 def open_sound(file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
     if _only_seems_to_be_a_format(file):
         return None
-    # By descriptor, so that the name's extension plays no part.
-    return _open(os.dup(file.fileno()), file, stack)
+    # Without its name, so that the extension plays no part.
+    if _TAKES_DESCRIPTORS:
+        return _open(os.dup(file.fileno()), file, stack)
+    return _open(stack.enter_context(io.FileIO(file.fileno(), closefd=False)), file, stack)
 
 
 def _only_seems_to_be_a_format(file: BinaryIO) -> bool:
@@ -136,7 +141,7 @@ def open_padded_mp3(file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
     return _open(path, file, stack)
 
 
-def _open(opened: int | Path, file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
+def _open(opened: int | Path | BinaryIO, file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
     try:
         sound = stack.enter_context(_SequentialFile(opened))
     except soundfile.LibsndfileError:

@@ -89,7 +89,8 @@ INSTRUCTION_SETS = (
 )
 
 
-def for_this_machine() -> list[InstructionSet]:
-    reported = platform.machine().lower()
-    machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(reported, reported)
+def for_machine(name: str = "") -> list[InstructionSet]:
+    """By any system's name for it. The default is this one."""
+    name = (name or platform.machine()).lower()
+    machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
     return [isa for isa in INSTRUCTION_SETS if isa.machine == machine]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ...errors import AuricleWarning, DeviceError
 from ..devices.execution import KERNELS_VARIABLE, wanted_kernels
 from ..devices.worker import side_by_side
-from .instruction_sets import InstructionSet, for_this_machine
+from .instruction_sets import InstructionSet, for_machine
 
 _FOLDER = Path(__file__).parent
 
@@ -82,7 +82,7 @@ def runnable_instruction_sets(folder: Path = _FOLDER) -> list[InstructionSet]:
     """Those that were built, and that this CPU runs."""
     built = [
         isa
-        for isa in for_this_machine()
+        for isa in for_machine()
         if all(
             (folder / f"{isa.library(variant)}.so").exists() for variant in isa.variants.values()
         )
