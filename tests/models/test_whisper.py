@@ -54,6 +54,8 @@ def test_clips_of_different_lengths_share_a_run(target, shape, tmp_path):
 
 @every_real_target
 def test_trained_weights_against_transformers(target):
+    if target.lowering.startswith("as-") or (target.device, target.precision) == ("rpc", "draft"):
+        pytest.skip("a whole window is slow there, and the next test covers it")
     load_from_hub("openai/whisper-tiny").close()
     with target.load("openai/whisper-tiny") as encoder:
         states = encoder.encode(toys.SAMPLE, layers="all")
