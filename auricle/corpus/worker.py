@@ -66,7 +66,7 @@ def embed_items(encoder: Encoder, work: Work, items: Sequence[Item]) -> Iterator
 
     def start(task: _Task) -> Input:
         audio = members.audio_of(task.items[0])
-        given = Input(audio, task.own_options, later_channels=task.later_channels)
+        given = Input(audio, task.own_options, later_channels=task.later_channels, is_lasting=True)
         # Stamped before it is read, so that a change meanwhile shows on the next run.
         started.append((task, file_stamp(task.items[0].path), given))
         return given

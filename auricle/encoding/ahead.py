@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -57,8 +59,9 @@ class Ahead:
             except Exception as error:
                 self._begun.append(error)
             else:
-                self._begun.append(reading := _Reading(steps, self._pool))
-                reading.begin()
+                # If Ctrl-C strikes in this, the caller counts the input as taken.
+                (reading := _Reading(steps, self._pool)).begin()
+                self._begun.append(reading)
         if not self._begun:
             raise StopIteration
         if isinstance(first := self._begun.popleft(), Exception):
@@ -114,6 +117,20 @@ class _Pool:
     def __init__(self, size: int) -> None:
         self.size, self._worker = size, Worker(size)
         weakref.finalize(self, self._worker.stop)
+        _workers.add(self._worker)
 
     def submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
         return self._worker.submit(copy_context().run, work, *arguments)
+
+
+@atexit.register
+def _wait_until_idle() -> None:
+    """A thread that is inside the resampler as Python ends would abort the process."""
+    for worker in list(_workers):
+        worker.stop()
+        worker.join()
+
+
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.clear)

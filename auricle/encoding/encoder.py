@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -106,7 +107,8 @@ class Encoder:
         if is_file(audios) or isinstance(audios, Mapping) or _is_one_clip(audios):
             raise TypeError("encode_many takes a series of audios; for one, use encode")
         # Unlike a generator, map can go on after it has raised.
-        return map(_joined, pieces_of_each(self, map(Input, audios), options))
+        inputs = map(partial(Input, is_lasting=isinstance(audios, list | tuple)), audios)
+        return map(_joined, pieces_of_each(self, inputs, options))
 
     def stream(
         self, audio_or_blocks: Audio | Iterable[ArrayLike], **options: Unpack[EncodeOptions]

@@ -40,6 +40,8 @@ class Input:
     progress: Callable[[float, float | None], None] | None = None
     # The channels that the next inputs take from the same file, if any may.
     later_channels: Collection[int | None] = ()
+    # Its file outlasts the request for the next input, as a generator's temporary one may not.
+    is_lasting: bool = False
     seconds: float = 0.0
 
 
@@ -96,7 +98,9 @@ def _freedom_of(given: Input) -> Freedom:
         return Freedom.ONCE_OPEN if is_embedded else Freedom.NEVER
     if given.later_channels or not is_file(audio):
         return Freedom.NEVER
-    return Freedom.AT_ONCE if isinstance(audio, str | os.PathLike | bytes) else Freedom.ONCE_OPEN
+    if isinstance(audio, str | os.PathLike):
+        return Freedom.AT_ONCE if given.is_lasting else Freedom.NEVER
+    return Freedom.AT_ONCE if isinstance(audio, bytes) else Freedom.ONCE_OPEN
 
 
 def _steps_of(

@@ -2,6 +2,9 @@
 
 import gc
 import io
+import shutil
+import subprocess
+import sys
 import tarfile
 import threading
 import time
@@ -11,7 +14,7 @@ import pytest
 import soundfile
 
 import auricle
-from auricle import AudioError
+from auricle import AudioError, AuricleError
 from auricle.audio.features.log_mel import PaddedLogMel
 from auricle.audio.mixing import Mixer
 from auricle.encoding.encoder import runner_of
@@ -51,8 +54,14 @@ def in_one_buffer(paths):
         buffer[:] = np.nan
 
 
+def through_one_file(paths):
+    for path in paths:
+        yield shutil.copy(path, path.with_name("one.wav"))
+
+
 FORMS = {
-    "paths": iter,
+    "paths": list,
+    "one file, rewritten": through_one_file,
     "bytes": lambda paths: ({"bytes": path.read_bytes()} for path in paths),
     "files that close": files_that_close,
     "one buffer": in_one_buffer,
@@ -62,7 +71,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_same_features_in_the_same_order(helped, encoder, files, form):
-    results = (e.encode_many(FORMS[form](files), **OPTIONS) for e in (helped, encoder))
+    results = [list(e.encode_many(FORMS[form](files), **OPTIONS)) for e in (helped, encoder)]
     for ours, expected in zip(*results, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-5)
 
@@ -114,3 +123,38 @@ def test_a_job_over_a_shard(helped, encoder, files, tmp_path):
     ours, expected = (auricle.read(tmp_path / name) for name in ("ours", "expected"))
     for name in expected:
         np.testing.assert_allclose(ours[name], expected[name], atol=1e-5)
+
+
+def test_after_ctrl_c_each_input_is_accounted_for_once(helped, files):
+    class Interrupting(io.BytesIO):
+        def read(self, size):
+            raise KeyboardInterrupt
+
+    results = helped.encode_many([*files[:3], Interrupting(), *files[3:]])
+    with pytest.raises(KeyboardInterrupt):
+        next(results)
+    for _ in files:
+        with pytest.raises(AuricleError, match="was not encoded"):
+            next(results)
+    assert not list(results)
+
+
+LEAVE_EARLY = """
+import sys, time, auricle
+from auricle.audio import mixing
+def slow(self, block, real=mixing.Mixer.__call__):
+    print("in", flush=True)
+    time.sleep(0.2 * ("0.wav" not in self._name))
+    print("out", flush=True)
+    return real(self, block)
+mixing.Mixer.__call__ = slow
+encoder = auricle.load(sys.argv[1], device="cpu")
+encoder._runner.helpers = 2
+next(encoder.encode_many(sys.argv[2:] * 9))
+"""
+
+
+def test_no_thread_is_still_decoding_as_the_process_ends(toy, files):
+    command = [sys.executable, "-c", LEAVE_EARLY, toy.path, files[0], files[2]]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed.count("in") == printed.count("out") > 2

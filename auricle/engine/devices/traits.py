@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Traits:
-    """The defaults keep clear of every known fault, for a device that may be of any kind."""
+    """The defaults keep clear of every faulty kernel, for a device that may be of any kind."""
 
     batch_windows: int = 16
     # It rounds a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
@@ -45,6 +45,8 @@ TRAITS = {
     "metal": Traits(
         has_coarse_attention=False, softmax_races=False, reports_failure_late=True, headroom=0
     ),
+    # It is built from CUDA's source.
+    "rocm": Traits(headroom=512 << 20),
     "vulkan": Traits(softmax_races=False, norm_needs_whole_groups=False, has_depthwise=True),
 }
 

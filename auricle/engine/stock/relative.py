@@ -63,6 +63,9 @@ def _drawn_out(g: Context, rows: Value, behind: int, middle: int) -> Value:
     *_, count, distances = shape_of(rows)
     ends = g.cont(g.view(rows, (count, 2, 1), (distances, distances - 1)))
     level = g.reshape(g.tile(ends, (count, 2, middle)), (count, 2 * middle))
+    if distances == 1:
+        # CUDA would take one column for a transposed matrix, and ignore where it is to go.
+        return level
     return g.set_2d_inplace(level, rows, 4 * 2 * middle, 4 * (middle - behind))
 
 
