@@ -70,7 +70,7 @@ def race(shape, device, contenders, rounds):
         ours[contender] = runner_of(
             Encoder(Source(shape), Execution(device, precision, None, lowering), file)
         )
-    selection = Selection(model, ())
+    selection = Selection(model, (), is_delicate=device != "cpu")
 
     for batch in (1, 16):
         values = np.random.default_rng(0).uniform(-1, 1, (batch, *window)).astype(np.float32)

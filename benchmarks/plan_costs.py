@@ -61,7 +61,8 @@ class Planner:
         self.slots = Slots(self.window, self.window * self.backend.traits.batch_windows)
 
     def plan(self, lengths):
-        traced = trace_clips(Selection(self.model, ()), self.slots.packing(lengths), self.channels)
+        selection = Selection(self.model, (), is_delicate=True)
+        traced = trace_clips(selection, self.slots.packing(lengths), self.channels)
         return Plan(self.backend, Lowerer(), AbsentWeights(self.backend, self.model), *traced)
 
 

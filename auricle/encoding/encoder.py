@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -182,6 +183,8 @@ class Encoder:
     ) -> Iterator[Iterator[Result]]:
         run = InBatches if reads_ahead else one_by_one
         selection, sketch = selection_for(self._file.model, options), sketch_for(self, options)
+        # f16 has two bits fewer than the CPU's int16, which leaves any clip too little to spare.
+        selection = replace(selection, is_delicate=self._runner.rounds_operands)
 
         def forward_for(clip: Clip) -> Forward:
             suited = selection.suited_to(clip)

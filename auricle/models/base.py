@@ -205,9 +205,8 @@ class Selection:
     is_delicate: bool = False
 
     def suited_to(self, clip: Clip) -> Selection:
-        return Selection(
-            self.model.suited_to(clip), self.names, self.model.is_delicate(clip.values)
-        )
+        is_delicate = self.is_delicate or self.model.is_delicate(clip.values)
+        return Selection(self.model.suited_to(clip), self.names, is_delicate)
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         return self.model(x, self.names, self.is_delicate)

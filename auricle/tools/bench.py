@@ -120,7 +120,9 @@ class _Trial:
         )
         self.samples = speech(self.seconds, rate)
         self._options = checked_options(file, {"sample_rate": rate})
-        self._selection, self._clips = selection_for(file.model, self._options), self._front_end()
+        selection = selection_for(file.model, self._options)
+        self._selection = replace(selection, is_delicate=self.runner.rounds_operands)
+        self._clips = self._front_end()
 
     def run(self) -> Floats:
         return self._encoder.encode(self.samples, **self._options)

@@ -53,6 +53,7 @@ class ClipRunner:
         self.device, self.threads = session.backend.name, session.backend.threads
         # The threads that may prepare clips. On a CPU the model has the cores.
         self.helpers = 0 if session.backend.is_cpu else min(self.threads, _MOST_HELPERS)
+        self.rounds_operands = session.backend.traits.rounds_operands
         self.peak_gops = session.lowerer.peak_gops
         # Tuned kernels skip unused rows, so clips lie end to end in a roomy plan. Stock ops compute
         # every row and want attention as a batch, so there each clip has a snug slot.
