@@ -83,6 +83,7 @@ def run(steps, rehearsing):
     offline = {"AURICLE_CACHE": cache, "AURICLE_TEST_CACHE": cache, "HF_HUB_OFFLINE": "1"}
     offline["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, WORK / "site")))
     models = ("--models", (KIT / "models.txt").read_text())
+    last_model = ("--model", models[1].split()[-1])
     lowerings = ("--lowerings", "as-cuda" if rehearsing else "best cuda portable")
     audio = sorted((KIT / "audio").iterdir())
     commands = {
@@ -93,12 +94,12 @@ def run(steps, rehearsing):
             "-n",
             6,
             "-k",
-            "as-cuda" if rehearsing else "cuda and not as-",
+            "as-cuda and not trained" if rehearsing else "cuda and not as-",
         ),
         "accuracy": ("benchmarks/device_accuracy.py", device, *audio, *models, *lowerings),
         "race": ("benchmarks/gpu_race.py", *["--rehearse"] * rehearsing),
-        "files": ("benchmarks/feeding.py", device, *["--files", 12] * rehearsing),
-        "threads": ("benchmarks/threads.py",),
+        "files": ("benchmarks/feeding.py", device, *last_model, *["--files", 12] * rehearsing),
+        "threads": ("benchmarks/threads.py", last_model[1], *["--rounds", 1] * rehearsing),
     }
     failed = []
     for step in steps:
