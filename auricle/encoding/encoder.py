@@ -16,6 +16,7 @@ from ..audio.arrays import as_array, checked_rate
 from ..audio.opening import is_file, is_series_of_blocks
 from ..engine.internal import Clip, ClipRunner, Execution, Forward, device_name
 from ..errors import AudioError, ModelError
+from ..models.base import Selection
 from ..models.whisper import Whisper
 from ..weights_tools.cache import open_model
 from ..weights_tools.model_file import ModelFile
@@ -182,9 +183,7 @@ class Encoder:
         self, inputs: Iterable[Iterable[Clip]], options: EncodeOptions, reads_ahead: bool = True
     ) -> Iterator[Iterator[Result]]:
         run = InBatches if reads_ahead else one_by_one
-        selection, sketch = selection_for(self._file.model, options), sketch_for(self, options)
-        # f16 has two bits fewer than the CPU's int16, which leaves any clip too little to spare.
-        selection = replace(selection, is_delicate=self._runner.rounds_operands)
+        selection, sketch = selection_of(self, options), sketch_for(self, options)
 
         def forward_for(clip: Clip) -> Forward:
             suited = selection.suited_to(clip)
@@ -219,6 +218,12 @@ def results_of_each(
     helpers = encoder._runner.helpers if reads_ahead else 0
     clips = Ahead(steps, helpers) if helpers else map(clips_from, steps)
     return encoder._run(clips, checked, reads_ahead)
+
+
+def selection_of(encoder: Encoder, checked: EncodeOptions) -> Selection:
+    # f16 has two bits fewer than the CPU's int16, which leaves any clip too little to spare.
+    selection = selection_for(encoder._file.model, checked)
+    return replace(selection, is_delicate=encoder._runner.rounds_operands)
 
 
 def finishing_for(encoder: Encoder, checked: EncodeOptions) -> Finishing:

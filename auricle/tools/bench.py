@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from ..aliases import Floats
-from ..encoding.encoder import Encoder, model_file_of, runner_of
+from ..encoding.encoder import Encoder, model_file_of, runner_of, selection_of
 from ..encoding.options import checked_options
-from ..encoding.pipeline import Input, clips_of, selection_for
+from ..encoding.pipeline import Input, clips_of
 from ..engine.internal import Execution, describe_device
 from ..weights_tools.sources.source import Source
 from .workloads import open_workload, relative_error, speech
@@ -120,8 +120,7 @@ class _Trial:
         )
         self.samples = speech(self.seconds, rate)
         self._options = checked_options(file, {"sample_rate": rate})
-        selection = selection_for(file.model, self._options)
-        self._selection = replace(selection, is_delicate=self.runner.rounds_operands)
+        self._selection = selection_of(self._encoder, self._options)
         self._clips = self._front_end()
 
     def run(self) -> Floats:
