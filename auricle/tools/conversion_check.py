@@ -13,7 +13,6 @@ from ..encoding.options import checked_options
 from ..encoding.pipeline import Input, clips_of
 from ..engine import Tensor
 from ..engine.internal import Execution, run_stepwise
-from ..errors import AudioError
 from ..models.whisper import Whisper
 from ..weights_tools.formats.stored import MappedFile, StoredTensor
 from ..weights_tools.model_file import ModelFile, read_gguf
@@ -21,16 +20,12 @@ from .workloads import SAMPLE, read_samples, relative_error
 
 # It keeps all that any model hears.
 _RATE = 48000
-_LEAST_SECONDS = 0.1
 _EXACT = Execution("cpu", "exact")
 
 
 def first_window(audio: str | None) -> Floats:
     """Read before converting, so that a bad file wastes no work."""
-    samples = read_samples(audio or SAMPLE, _RATE, end=30)
-    if len(samples) < _LEAST_SECONDS * _RATE:
-        raise AudioError(f"{audio}: is too short to check with; it takes {_LEAST_SECONDS} s")
-    return samples
+    return read_samples(audio or SAMPLE, _RATE, end=30)
 
 
 def fast_budget(file: ModelFile) -> float:
