@@ -179,6 +179,14 @@ def test_quantized_linear(target):
 
 
 @pytest.mark.parametrize(
+    ("value", "divisor", "quotient"), [(1, 0, np.inf), (2**-30, 2**-130, 2**100), (3e38, 3e38, 1)]
+)
+def test_a_divisor_whose_reciprocal_is_no_float32(value, divisor, quotient):
+    with nn.compile(Function(lambda x: x / divisor), {}, device="cpu") as function:
+        assert function([value, -value]).tolist() == [quotient, -quotient]
+
+
+@pytest.mark.parametrize(
     ("use", "message"),
     [
         (lambda x: nn.quantize(np.ones((2, 10)), group_size=4), "do not divide a row of 10"),

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...aliases import Shape
+from ..graph.joining import joined
 
 # A pointer to a ggml tensor.
 Value = Any
@@ -114,11 +115,7 @@ class Context:
         return self.view(x, tuple(shape), tuple(strides[:3]), offset)
 
     def joined_rows(self, parts: Sequence[Value]) -> Value:
-        """By halves, so that few are copied often."""
-        if len(parts) == 1:
-            return parts[0]
-        half = len(parts) // 2
-        return self.concat(self.joined_rows(parts[:half]), self.joined_rows(parts[half:]), 1)
+        return joined(parts, lambda a, b: self.concat(a, b, 1))
 
     def transposed(self, x: Value, axes: Sequence[int]) -> Value:
         """A view with NumPy's meaning of `axes`. ggml asks where each axis goes instead."""

@@ -10,13 +10,14 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from numbers import Real
 from types import EllipsisType
-from typing import Any, TypeGuard, cast
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...aliases import Floats, Ints, Shape
 from .bounds import refusal
+from .joining import joined
 from .node import Node, feed, table
 from .op_table import op_node
 from .packing import Packing, Taps, picked_rows
@@ -160,12 +161,13 @@ def multiply(a: Tensor, b: Tensor | float) -> Tensor:
 
 def divide(a: Tensor, b: Tensor | float) -> Tensor:
     """`a / b`, broadcast as in NumPy."""
-    if not isinstance(b, Tensor):
+    if _is_number(b):
         # A product can be folded away, but the reciprocal must fit a float32.
-        if _is_number(b) and 1e-30 < abs(b) < 1e30:
-            return multiply(a, 1 / b)
-        return divide(a, constant(b) if _is_number(b) else Tensor(node_of(cast(Tensor, b))))
-    return _broadcast("divide", repeat(a, _common_shape("divide", node_of(a).shape, b.shape)), b)
+        return multiply(a, 1 / b) if 1e-30 < abs(b) < 1e30 else divide(a, constant(b))
+    if isinstance(b, Tensor):
+        # Otherwise broadcasting might swap the two.
+        a = repeat(a, _common_shape("divide", node_of(a).shape, b.shape))
+    return _broadcast("divide", a, b)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -241,17 +243,18 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Joins tensors along an axis that they all have."""
     if not tensors:
         raise ValueError("concatenate: expected at least one tensor")
-    joined, *rest = (node_of(tensor) for tensor in tensors)
-    axis = checked_axis("concatenate", axis, joined.shape)
-    before, after = joined.shape[:axis], joined.shape[axis + 1 :]
-    for part in rest:
+    parts, first = [node_of(tensor) for tensor in tensors], tensors[0].shape
+    axis = checked_axis("concatenate", axis, first)
+    before, after = first[:axis], first[axis + 1 :]
+    for part in parts:
         if len(part.shape) <= axis or part.shape != (*before, part.shape[axis], *after):
-            raise ValueError(
-                f"concatenate: {tensors[0].shape} and {part.shape} differ outside axis {axis}"
-            )
-        shape = (*before, joined.shape[axis] + part.shape[axis], *after)
-        joined = op_node("concatenate", shape, {"a": joined, "b": part}, axis=axis)
-    return Tensor(joined)
+            raise ValueError(f"concatenate: {first} and {part.shape} differ outside axis {axis}")
+
+    def join(a: Node, b: Node) -> Node:
+        shape = (*before, a.shape[axis] + b.shape[axis], *after)
+        return op_node("concatenate", shape, {"a": a, "b": b}, axis=axis)
+
+    return Tensor(joined(parts, join))
 
 
 def _slice_of_each_clip(

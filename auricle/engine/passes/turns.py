@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..graph.joining import joined
 from ..graph.node import Node, in_order, packing_of
 from ..graph.op_table import OPS
 
@@ -46,7 +47,7 @@ def in_turns(outputs: Sequence[Node], working_values: Callable[[Node], int]) -> 
                 for turn in turns
             ]
             # Unless something needs it whole, nothing will refer to this.
-            whole[node] = replace(_joined(parts[node]), packing=node.packing)
+            whole[node] = replace(joined(parts[node], _one_after_another), packing=node.packing)
         else:
             inputs = {} if node.is_leaf else {name: whole[x] for name, x in node.inputs.items()}
             whole[node] = node.extended(inputs) if inputs else node
@@ -66,10 +67,6 @@ def _for_slots(node: Node, turn: range) -> Node:
     return replace(node, shape=(len(turn), *node.shape[1:]), packing=packing)
 
 
-def _joined(parts: Sequence[Node]) -> Node:
-    """By halves, so that few are copied often."""
-    if len(parts) == 1:
-        return parts[0]
-    a, b = _joined(parts[: len(parts) // 2]), _joined(parts[len(parts) // 2 :])
+def _one_after_another(a: Node, b: Node) -> Node:
     shape = (a.shape[0] + b.shape[0], *a.shape[1:])
     return Node("concatenate", shape, {"a": a, "b": b}, {"axis": 0})

@@ -1,0 +1,16 @@
+"""Joins many parts where only two can be joined at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+_Part = TypeVar("_Part")
+
+
+def joined(parts: Sequence[_Part], join: Callable[[_Part, _Part], _Part]) -> _Part:
+    """By halves, so that no value is copied often."""
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return join(joined(parts[:half], join), joined(parts[half:], join))
