@@ -133,6 +133,11 @@ def test_ggml_is_asked_nothing_about_a_full_card(state, toy, monkeypatch):
         auricle.load(toy.path, device="cuda")
 
 
+def test_a_card_whose_driver_is_not_found_has_no_memory(monkeypatch):
+    monkeypatch.setattr(nvidia, "driver", lambda: ctypes.CDLL("no-such-driver"))
+    assert registry.memory(Found("cuda:1", None)) == (0, 0)
+
+
 @pytest.mark.parametrize(
     ("version", "wheel"), [(12040, "cu124"), (12080, "cu125"), (13010, "cu130")]
 )

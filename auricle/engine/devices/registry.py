@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -102,7 +103,9 @@ def memory(device: Found) -> tuple[int, int]:
     try:
         check_can_start(device)
     except DeviceError:
-        return 0, nvidia.total_memory(int(device.address))
+        with suppress(OSError, DeviceError):
+            return 0, nvidia.total_memory(int(device.address))
+        return 0, 0
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     ggml.ggml_backend_dev_memory(device.handle, ctypes.byref(free), ctypes.byref(total))
     # Metal subtracts what is in use, which can be more, from an unsigned number.
