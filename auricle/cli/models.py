@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from ..errors import ModelError
+from ..errors import AudioError, ModelError
 from .flags import adapter_flag, json_flag, revision_flag, usage_errors
 from .printing import Progress, byte_size, print_table, say
 
@@ -61,7 +61,10 @@ def convert(
         say(f"wrote {output} ({byte_size(output.stat().st_size)})")
         if no_check or not output.is_file():
             return
-        error = conversion_check.feature_error(original, output, samples)
+        try:
+            error = conversion_check.feature_error(original, output, samples)
+        except AudioError:
+            raise AudioError(f"{check}: is too short to measure this model's error on") from None
     if error is None:
         say("no weight changed, so the features are the source's")
     else:

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import gguf
 import numpy as np
 import pytest
+import soundfile
 
 import auricle
 from auricle import AuricleWarning, ModelError
@@ -264,6 +265,14 @@ def test_a_lossy_conversion_reports_its_error(cli, tmp_path, toy):
     assert f"{error(ours, theirs):.1e}" in said and "outside" in said
     assert cli("convert", toy.path, "-o", tmp_path / "b.gguf", "--check", "missing.wav")[0] == 1
     assert not (tmp_path / "b.gguf").exists()
+
+
+def test_audio_too_short_for_the_check_is_named(cli, tmp_path):
+    model, audio = toys.wav2vec2().save(tmp_path / "model"), tmp_path / "click.wav"
+    soundfile.write(audio, toys.sound(0.01), 16000)
+    flags = ["-o", tmp_path / "a.gguf", "--dtype", "bf16", "--check", audio]
+    status, _, said = cli("convert", model, *flags)
+    assert status == 1 and f"{audio}: is too short" in said and (tmp_path / "a.gguf").exists()
 
 
 def test_listing_and_clearing_the_cache(cli, cache, tmp_path, toy):
