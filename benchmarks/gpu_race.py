@@ -13,9 +13,9 @@ from savings import interleaved
 from shapes import SHAPES, whisper
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-from auricle.encoding.encoder import Encoder, runner_of
+from auricle.encoding.encoder import Encoder, runner_of, selection_of
+from auricle.encoding.options import checked_options
 from auricle.engine.internal import Clip, Execution
-from auricle.models.base import Selection
 from auricle.models.whisper import Whisper
 from auricle.tools.workloads import with_random_weights
 from auricle.weights_tools.sources.source import Source
@@ -67,17 +67,15 @@ def race(shape, device, contenders, rounds):
     ours = {}
     for contender in contenders:
         lowering, precision = contender.split("-")
-        ours[contender] = runner_of(
-            Encoder(Source(shape), Execution(device, precision, None, lowering), file)
-        )
-    selection = Selection(model, (), is_delicate=device != "cpu")
+        encoder = Encoder(Source(shape), Execution(device, precision, None, lowering), file)
+        ours[contender] = runner_of(encoder), selection_of(encoder, checked_options(file, {}))
 
     for batch in (1, 16):
         values = np.random.default_rng(0).uniform(-1, 1, (batch, *window)).astype(np.float32)
         clips = [Clip(item.reshape(-1, window[-1]).T) for item in values]
         cases = {
-            name: lambda runner=runner, clips=clips: runner.submit(selection, clips).result()
-            for name, runner in ours.items()
+            name: lambda run=runner.submit, asked=(selection, clips): run(*asked).result()
+            for name, (runner, selection) in ours.items()
         }
         cases["PyTorch"] = lambda x=values: (
             theirs(torch.from_numpy(x).to(device, dtype))[0].float().cpu()
