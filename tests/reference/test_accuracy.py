@@ -124,14 +124,12 @@ def check_budget(oracle, model, files, tmp_path, budgets=None):
         ("UniSpeechSatModel", True, {"num_hidden_layers": 1}),
     ],
 )
-def test_perturbed_weights(oracle, kind, large, options, tmp_path):
+def test_perturbed_weights(oracle, kind, large, options, tmp_path, tuned_kernels):
     # Long enough for WavLM's distances to pass its last bucket.
-    audio = tmp_path / "audio.wav"
-    soundfile.write(
-        audio,
-        np.concatenate([speech(5), *telephone_sounds()[: 5 if "WavLM" in kind else 1]]),
-        16000,
-    )
+    clip = np.concatenate([speech(5), *telephone_sounds()[: 5 if "WavLM" in kind else 1]])
+    # With a hush in the clip, `fast` would take all three blocks in float32.
+    floor = np.random.default_rng(0).normal(0, 0.01, len(clip))
+    soundfile.write(audio := tmp_path / "audio.wav", clip + floor, 16000, "FLOAT")
     oracle(
         "save_perturbed", kind, large, options, tmp_path / "model", audio, tmp_path / "expected.npy"
     )
@@ -140,4 +138,4 @@ def test_perturbed_weights(oracle, kind, large, options, tmp_path):
             states = encoder.encode(audio, layers="all"), np.load(tmp_path / "expected.npy")
         worst = max(error(*pair) for pair in zip(*states, strict=True))
         print(f"\n{kind}, large={large}, {precision}: worst layer {worst:.1e}")
-        assert worst <= budget
+        assert worst <= budget and (worst > 1e-5) == (precision == "fast")
