@@ -8,17 +8,19 @@ GGML := $(shell grep -o 'ggml-python==[0-9.]*' pyproject.toml)
 # For any CPU of its architecture. Auricle's own kernels bring the newer instructions.
 PORTABLE := $(foreach option,NATIVE AVX AVX2 BMI2 F16C FMA OPENMP,-DGGML_$(option)=OFF) -DGGML_RPC=ON
 TOOLS := build/tools
+NVRTC := "nvidia-cuda-nvrtc>=13" "nvidia-cuda-runtime>=13"
+WITH_PEERS := AURICLE_TEST_PEERS=$(abspath $(PEERS))/bin/python
 KERNELS := $(wildcard auricle/engine/kernels/src/*) auricle/engine/kernels/instruction_sets.py
 
-.PHONY: demo test lint test-reference test-toolchain test-ray test-vulkan test-wheels test-oldest
-.PHONY: wheels portable-flags pytorch peers race
+.PHONY: demo test lint test-reference test-toolchain test-ray test-all test-vulkan test-wheels
+.PHONY: test-oldest wheels portable-flags pytorch peers race
 
 demo: $(VENV)/.installed
 	$(BIN)/auricle embed auricle/tools/sample.flac -o demo.npy
 	@$(BIN)/python -c "import numpy; print('demo.npy:', numpy.load('demo.npy').shape)"
 
 test: $(VENV)/.test-tools
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.test-tools
 	$(BIN)/ruff check .
@@ -27,15 +29,20 @@ lint: $(VENV)/.test-tools
 	$(BIN)/lint-imports
 
 test-reference: $(VENV)/.test-tools pytorch
-	AURICLE_TEST_PEERS=$(abspath $(PEERS))/bin/python $(BIN)/pytest -m reference -s $(ARGS)
+	$(WITH_PEERS) $(BIN)/pytest -m reference -s $(ARGS)
 
 test-toolchain: $(VENV)/.test-tools
-	$(BIN)/pip install "nvidia-cuda-nvrtc>=13" "nvidia-cuda-runtime>=13"
+	$(BIN)/pip install $(NVRTC)
 	$(BIN)/pytest -n 2 -m toolchain $(ARGS)
 
 test-ray: $(VENV)/.test-tools
-	$(BIN)/pip install "ray[data]>=2.55"
+	$(BIN)/pip install "auricle[ray]"
 	$(BIN)/pytest -m ray $(ARGS)
+
+# The four suites above as one run, which keeps both workers busy to its end.
+test-all: $(VENV)/.test-tools pytorch
+	$(BIN)/pip install --no-compile "auricle[ray]" $(NVRTC)
+	$(WITH_PEERS) $(MAKE) test ARGS="-m '' $(ARGS)"
 
 # Builds ggml's Vulkan back end in an environment of its own, and runs it on Mesa's llvmpipe.
 test-vulkan:
@@ -81,7 +88,7 @@ $(VENV)/.installed: pyproject.toml setup.py $(KERNELS)
 
 # By name, so that pip adds the extras to the copy above and does not build the kernels again.
 $(VENV)/.test-tools: $(VENV)/.installed
-	$(BIN)/pip install "auricle[test,lint]"
+	$(BIN)/pip install --no-compile "auricle[test,lint]"
 	touch $@
 
 $(TOOLS)/.installed:

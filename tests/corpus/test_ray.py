@@ -40,7 +40,7 @@ def kill_the_worker_node(report):
         cluster.remove_node(nodes[1], allow_graceful=False)
 
 try:
-    report = auricle.embed("in", "ray", model=model, window=0.04, ray=cluster.address,
+    report = auricle.embed("in", "ray", model=model, window=0.2, ray=cluster.address,
                            progress=kill_the_worker_node)
     assert killed_at and killed_at[0] < 160, killed_at
     assert (report.embedded, len(report.failures)) == (200, 1), report
@@ -87,11 +87,11 @@ def corpus(tmp_path, monkeypatch):
 
 def test_a_worker_node_killed_midway(corpus, toy):
     corpus(200)
-    auricle.embed("in", "local", model=toy.path, window=0.04)
+    auricle.embed("in", "local", model=toy.path, window=0.2)
     command = [sys.executable, "-c", TWO_NODES, toy.path]
     subprocess.run(command, env=os.environ | PRIVATE_RAY, check=True, timeout=400)
     assert results_in("ray") == results_in("local")
-    assert auricle.embed("in", "ray", model=toy.path, window=0.04).skipped == 200
+    assert auricle.embed("in", "ray", model=toy.path, window=0.2).skipped == 200
 
 
 def test_the_command_starts_its_own_ray(corpus, toy):

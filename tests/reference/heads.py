@@ -59,12 +59,14 @@ def save_head(kind, large, options, folder, audio, output):
     np.save(output, head_of(model, values_for(folder, librosa.load(audio, sr=16000)[0])))
 
 
-def save_logits(name, audio, output):
+def save_logits(name, files, output):
     """A pass for each 30 s, and the 80 samples that its last frame reads beyond."""
-    model = transformers.AutoModelForCTC.from_pretrained(name).eval()
-    samples = librosa.load(audio, sr=16000)[0]
-    windows = (samples[at : at + 480080] for at in range(0, len(samples) - 399, 480000))
-    np.save(output, np.concatenate([head_of(model, values_for(name, x)) for x in windows]))
+    model, logits = transformers.AutoModelForCTC.from_pretrained(name).eval(), []
+    for file in files:
+        samples = librosa.load(file, sr=16000)[0]
+        windows = (samples[at : at + 480080] for at in range(0, len(samples) - 399, 480000))
+        logits.append(np.concatenate([head_of(model, values_for(name, x)) for x in windows]))
+    np.savez(output, *logits)
 
 
 def save_whisper_head(options, folder, audio, output):

@@ -27,9 +27,10 @@ def test_trained_ctc_logits(oracle, speech_files, tmp_path):
     model, agreeing = "facebook/wav2vec2-base-960h", []
     exact, fast = (auricle.load(model, precision=p) for p in ("exact", "fast"))
     worst = 0
-    for file in speech_files:
-        oracle("save_logits", model, file, tmp_path / "expected.npy")
-        expected = np.load(tmp_path / "expected.npy")
+    oracle("save_logits", model, speech_files, tmp_path / "expected.npz")
+    for file, expected in zip(
+        speech_files, np.load(tmp_path / "expected.npz").values(), strict=True
+    ):
         worst = max(worst, error(exact.encode(file, head=True), expected))
         agreeing += list(fast.encode(file, head=True).argmax(1) == expected.argmax(1))
     print(f"\nexact: worst {worst:.1e}; fast: {np.mean(agreeing):.3%} of {len(agreeing)} frames")
