@@ -85,6 +85,15 @@ def test_cuda_gets_no_softmax_that_races_and_no_narrow_gather(name, tmp_path):
         assert min(x.ne[0] for x in found["GET_ROWS"]) >= 16
 
 
+@pytest.mark.parametrize("name", families.FAMILIES)
+def test_an_rpc_server_gets_no_product_that_a_cpu_would_sum_in_f16(name, tmp_path):
+    remote = Target("rpc", "fast", "best", 3e-3)
+    with remote.load(families.FAMILIES[name].make().save(tmp_path)) as encoder:
+        encoder.encode(CLIPS[0], sample_rate=16000)
+        products = computed(runner_of(encoder))["MUL_MAT"]
+        assert {x.src[0].contents.type for x in products} == {ggml.GGML_TYPE_F32}
+
+
 @pytest.mark.parametrize("width", [33, 131, 132, 260, 128, 384])
 def test_metal_gets_no_norm_at_a_width_where_it_is_wrong(width):
     x = np.random.default_rng(0).standard_normal((3, width)).astype(np.float32) + 2

@@ -12,6 +12,8 @@ class Traits:
     batch_windows: int = 16
     # It rounds a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
     rounds_operands: bool = True
+    # It sums f16 products in f16, whatever is asked, as a CPU with AVX512-FP16 or Arm's does.
+    sums_f16_in_f16: bool = True
     # Its products are cuBLAS's. They round float32 rows to f16 in a pass of their own.
     has_cublas: bool = False
     # Its fused attention misses the budget of `fast`. CUDA's sums in f16, whatever is asked.
@@ -40,14 +42,27 @@ TRAITS = {
     ),
     # cuBLAS and ggml's pool take memory as a plan runs, and abort without it.
     "cuda": Traits(
-        has_cublas=True, norm_needs_whole_groups=False, has_depthwise=True, headroom=512 << 20
+        sums_f16_in_f16=False,
+        has_cublas=True,
+        norm_needs_whole_groups=False,
+        has_depthwise=True,
+        headroom=512 << 20,
     ),
     "metal": Traits(
-        has_coarse_attention=False, softmax_races=False, reports_failure_late=True, headroom=0
+        sums_f16_in_f16=False,
+        has_coarse_attention=False,
+        softmax_races=False,
+        reports_failure_late=True,
+        headroom=0,
     ),
     # It is built from CUDA's source.
-    "rocm": Traits(headroom=512 << 20),
-    "vulkan": Traits(softmax_races=False, norm_needs_whole_groups=False, has_depthwise=True),
+    "rocm": Traits(sums_f16_in_f16=False, headroom=512 << 20),
+    "vulkan": Traits(
+        sums_f16_in_f16=False,
+        softmax_races=False,
+        norm_needs_whole_groups=False,
+        has_depthwise=True,
+    ),
 }
 
 

@@ -42,6 +42,8 @@ def multiply(lowering: Lowering, matrix: Parts, rows: Parts) -> Value:
     g = lowering.g
 
     def plain(matrix: Value, rows: Value) -> Value:
+        if lowering.backend.traits.sums_f16_in_f16:
+            matrix, rows = _widened(g, matrix), _widened(g, rows)
         result = g.mul_mat(matrix, rows)
         if not lowering.backend.sums_in_f32_unasked(matrix, rows):
             ggml.ggml_mul_mat_set_prec(result, ggml.GGML_PREC_F32)
@@ -115,6 +117,10 @@ def _weight_parts(lowering: Lowering, weight: Node, is_split: bool) -> Parts:
     makers = (_high,) if weights.is_f16(weight) else (_high, _low)
     dtype = "f16" if traits.has_cublas else "f32"
     return tuple(weights.plain(derived(make, weight.shape, [weight]), dtype) for make in makers)
+
+
+def _widened(g: Context, x: Value) -> Value:
+    return g.cast(x, ggml.GGML_TYPE_F32) if x.contents.type == ggml.GGML_TYPE_F16 else x
 
 
 def _high(values: Floats) -> Floats:
