@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu_features.c"
 #include "kernels.h"
 
 /* TOLERANCE, the format's error in one product, is given to the compiler. */
@@ -202,7 +203,9 @@ static void check_attention(void) {
     args.keys = noise(keys * args.key_stride, 1);
     args.values =
         noise(keys * args.value_stride, ((float[]){0, 1, 1, 1e-12f, 1e24f})[between(0, 4)]);
-    args.packed = (word *)blank(auricle_packed_heads_words(&args, keys, clips));
+    const int off_line = PICK(0, 8); /* as ggml may place it */
+    args.packed =
+        (word *)blank(off_line + auricle_packed_heads_words(&args, keys, clips)) + off_line;
     args.output = blank(count);
     int32_t *positions = (int32_t *)blank(queries);
     const int sloping = 20;
@@ -376,6 +379,7 @@ static void check_prediction(void) {
 }
 
 int main(int argc, char **argv) {
+    auricle_cpu_has("amx-tile"); /* asks for its use */
     for (int round = 0; round < (argc > 1 ? atoi(argv[1]) : 20); round++) {
         check_product(false);
         check_product(true);

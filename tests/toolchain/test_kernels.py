@@ -91,6 +91,13 @@ def test_emulated(name, level, tmp_path):
     check("clang", name, ISAS[name].variants[level], flags, tmp_path, 8)
 
 
+@pytest.mark.parametrize("level", ["fast", "draft"])
+def test_the_matrix_unit_emulated_under_sanitizers(level, tmp_path):
+    """They cannot see the real unit's loads and stores."""
+    flags = [*SANITIZERS, *flags_to_run("avx512vnni"), f"-I{HERE / 'emulated'}"]
+    check("clang", "amx", ISAS["amx"].variants[level], flags, tmp_path, 8)
+
+
 @pytest.mark.parametrize("name", X86)
 def test_the_installed_libraries(name, tmp_path):
     if ISAS[name] not in library.runnable_instruction_sets():
@@ -140,6 +147,7 @@ def test_a_variant_may_choose_other_tiles(variant, tmp_path):
         (Tile(6, 2, 3), "would run past the end of a chunk"),
         (Tile(6, 2, 16), "would run past the end of a chunk"),
         (Tile(33, 1, 1), "stay in registers only if"),
+        (Tile(12, 2, 1, is_matrix=True), "takes whole squares"),
     ],
 )
 def test_a_tile_that_the_code_cannot_take_does_not_compile(tile, complaint):
@@ -149,7 +157,9 @@ def test_a_tile_that_the_code_cannot_take_does_not_compile(tile, complaint):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize(("name", "level"), [v for v in variants_of(*X86) if v[1] != "fine"])
+@pytest.mark.parametrize(
+    ("name", "level"), [v for v in variants_of(*X86) if v[0] != "amx" and v[1] != "fine"]
+)
 def test_the_innermost_loop_stays_in_registers(compiler, name, level):
     flags_to_run(name)
     flags = ["-O2", *ISAS[name].feature_flags(), "-S", "-o", "-"]

@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 
 class Tile(NamedTuple):
-    """Its sums take `rows * vectors` registers, and its loop is unrolled `steps` times."""
+    """Its sums take `rows * vectors` registers, and its loop is unrolled `steps` times.
+
+    With `is_matrix` they are in the matrix unit instead.
+    """
 
     rows: int
     vectors: int
     steps: int
+    is_matrix: bool = False
 
 
 class Variant(NamedTuple):
@@ -41,7 +45,7 @@ class InstructionSet(NamedTuple):
 
     def variant_flags(self, variant: Variant) -> list[str]:
         tiles = [
-            f"-D{use}_{size}={count}".upper()
+            f"-D{use}_{size}={count:d}".upper()
             for use in ("product", "attention")
             for size, count in getattr(variant, use)._asdict().items()
         ]
@@ -70,17 +74,23 @@ def _variants(product: Tile, attention: Tile, draft: Tile | None = None) -> dict
 
 _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq")
+_VNNI = (*_AVX512, "avx512vnni")
 # Of 16 registers, a tile's sums take 12; of 32, they take 24. A wide tile needs fewer loads, but in
 # attention its scores would not stay in the cache.
 _SMALL, _WIDE, _TALL = Tile(6, 2, 4), Tile(6, 4, 2), Tile(12, 2, 2)
 # Without VNNI each product needs a register too, and unrolling would spill.
 _ROLLED = Tile(12, 2, 1)
+_MATRIX = Tile(16, 2, 1, is_matrix=True)
 
 # Fastest first.
 INSTRUCTION_SETS = (
     InstructionSet(
-        "avx512vnni", "x86_64", (*_AVX512, "avx512vnni"), _variants(_WIDE, _TALL, _WIDE)
+        "amx",
+        "x86_64",
+        (*_VNNI, "amx-int8", "amx-tile"),
+        _variants(_MATRIX, _MATRIX, _MATRIX) | {"exact": Variant("f32", _WIDE, _TALL)},
     ),
+    InstructionSet("avx512vnni", "x86_64", _VNNI, _variants(_WIDE, _TALL, _WIDE)),
     InstructionSet("avx512", "x86_64", _AVX512, _variants(_ROLLED, _ROLLED)),
     InstructionSet("avxvnni", "x86_64", (*_AVX2, "avxvnni"), _variants(_SMALL, _SMALL, _SMALL)),
     InstructionSet("avx2", "x86_64", _AVX2, _variants(_SMALL, _SMALL)),

@@ -148,6 +148,7 @@ NOT_INLINE void weigh_span(attention_scratch *s, query_panel *panel, int64_t key
                 s->scores[i * WEIGHTS_PER_WORD + key][vector];
             s->scores[i][vector] = (floats)encode_lanes(weights, factors[vector]);
         }
+    part_bytes((word *)s->scores, weight_words(keys), TILE_COLUMNS);
 }
 
 INLINE void mix_tile(int rows, const word *values, const attention_scratch *s, int64_t words,
@@ -247,6 +248,7 @@ static void attend(const attention_args *args, attention_task task, attention_ta
     const word *packed = packed_head(args, task.clip, head / (args->heads / args->key_heads));
     FOR_EACH_PANEL start_panel(args, head, row, smaller(end - row, TILE_COLUMNS), s->panels + p, s);
 
+    start_tiles();
     attention_task unwritten = task;
     const int64_t rows_to_ask = parts_of(TILE_COLUMNS, parts_of(keys, SPAN_KEYS));
     for (int64_t first_key = 0; first_key < keys; first_key += SPAN_KEYS) {
@@ -263,6 +265,7 @@ static void attend(const attention_args *args, attention_task task, attention_ta
             mix_span(s, panel, span + key_words(args, count), count, width);
         }
     }
+    end_tiles();
     FOR_EACH_PANEL finish_panel(args, head, row, smaller(end - row, TILE_COLUMNS),
                                 (const float *)packed, s->panels + p, s);
 }

@@ -101,6 +101,7 @@ static void multiply_block(const block_product *p, block *block) {
     wanted_memory wanted = {{p->panels, p->panels},
                             {parts_of(TILE_STEPS * TILE_COLUMNS, tiles), 0}};
 
+    start_tiles();
     const word *weights = p->panels;
     for (int64_t column = 0; column < p->columns; column += TILE_COLUMNS) {
         if (parts_of(p->columns - column, TILE_COLUMNS) == late_panels) {
@@ -126,6 +127,7 @@ static void multiply_block(const block_product *p, block *block) {
             weights = next_weights;
         }
     }
+    end_tiles();
 }
 
 #endif

@@ -6,6 +6,10 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 #elif defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(__linux__)
@@ -27,6 +31,14 @@ EXPORT bool auricle_cpu_has(const char *feature) {
     unsigned eax, ebx, ecx, edx;
     if (!strcmp(feature, "avxvnni"))
         return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
+#ifdef __linux__
+    /* A process must ask for the matrix registers, which a fork inherits. */
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    if (!strcmp(feature, "amx-tile"))
+        return !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
+    if (!strcmp(feature, "amx-int8"))
+        return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx >> 25 & 1);
+#endif
 #elif defined(__APPLE__)
     int has = 0;
     if (!strcmp(feature, "dotprod"))

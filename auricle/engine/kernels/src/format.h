@@ -16,7 +16,8 @@
 #include "tasks.h"
 
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
-#define BLOCK_ROWS ROUND_UP(48, TILE_ROWS)
+/* A matrix unit would outrun the weights' way from memory with as few rows as vectors take. */
+#define BLOCK_ROWS ROUND_UP(TILE_IS_MATRIX ? 96 : 48, TILE_ROWS)
 #define CHUNK_WORDS (CHUNK_DEPTH / VALUES_PER_WORD)
 
 _Static_assert(TILE_ROWS >= 1 && TILE_ROWS <= MOST_UNROLLED && TILE_VECTORS >= 1 &&
@@ -47,6 +48,19 @@ typedef struct {
 #define WORDS_OF(type) ((int64_t)(sizeof(type) / sizeof(word)))
 
 INLINE int64_t words_for(int64_t depth) { return round_up(depth, DEPTH_STEP) / VALUES_PER_WORD; }
+
+/* A matrix unit multiplies bytes, so it takes int16 words in runs of 2 * LANES: their low bytes,
+ * then their high ones. This parts `lines` interleaved rows so, in place. Other tiles need nothing.
+ */
+INLINE void part_bytes(word *words, int64_t count, int64_t lines) {
+    const int64_t half = LANES * lines;
+    for (word *run = words; TILE_IS_MATRIX && run < words + count * lines; run += 2 * half)
+        for (int64_t i = 0; i < half; i += LANES) {
+            const bits a = (bits)load(run + i), b = (bits)load(run + half + i);
+            store(run + i, (floats)((a & 0x00ff00ffu) | (b << 8 & 0xff00ff00u)));
+            store(run + half + i, (floats)((a >> 8 & 0x00ff00ffu) | (b & 0xff00ff00u)));
+        }
+}
 
 /* Packs whole steps of values, up to CHUNK_DEPTH. */
 INLINE chunk_notes encode_steps(const float *values, int64_t depth, enum side side, word *words);

@@ -14,8 +14,9 @@
 #define KEY_DEPTH 64
 /* Keys are taken in spans, each one chunk deep in the product with the values. */
 #define SPAN_KEYS 192
-#define SPAN_STEP (WEIGHTS_PER_WORD * TILE_STEPS)
+#define SPAN_STEP (WEIGHTS_PER_WORD * (TILE_IS_MATRIX ? 2 * LANES : TILE_STEPS))
 #define ROWS_IN_MEAN 64
+#define LINE_WORDS 16
 _Static_assert(MAX_HEAD_WIDTH % KEY_DEPTH == 0 && KEY_DEPTH % DEPTH_STEP == 0 &&
                    KEY_DEPTH <= CHUNK_DEPTH,
                "a head is cut into whole chunks");
@@ -55,11 +56,12 @@ INLINE int64_t head_words(const attention_args *args, int64_t keys) {
 
 int64_t auricle_packed_heads_words(const attention_args *args, int64_t keys, int64_t clips) {
     /* Against one long clip, each clip wastes at most what a clip of one key takes. */
-    return args->key_heads * (head_words(args, keys) + clips * head_words(args, 1));
+    return args->key_heads * (head_words(args, keys) + clips * head_words(args, 1)) + LINE_WORDS;
 }
 
 static word *packed_head(const attention_args *args, int64_t clip, int64_t head) {
-    word *packed = args->packed;
+    /* ggml aligns to half a cache line, from which a matrix unit loads at a third of its rate. */
+    word *packed = args->packed + -(uintptr_t)args->packed / sizeof(word) % LINE_WORDS;
     for (int64_t earlier = 0; earlier < clip; earlier++)
         packed += args->key_heads * head_words(args, clip_length(args->key_bounds, earlier));
     return packed + head * head_words(args, clip_length(args->key_bounds, clip));
@@ -109,6 +111,13 @@ INLINE void deal_words(const word *words, int64_t width, word *to, int64_t tile_
         memcpy(to, words + channel, TILE_ROWS * sizeof(word));
 }
 
+/* A matrix unit reads a left operand's words along its rows, not interleaved. */
+INLINE void turn_into_squares(word *interleaved, int64_t words) {
+    part_bytes(interleaved, words, LANES);
+    for (word *square = interleaved; square < interleaved + words * LANES; square += LANES * LANES)
+        transpose_square(square, LANES, square, LANES);
+}
+
 static void pack_values(const attention_args *args, float *centred, int64_t count, word *tiles) {
     const int64_t width = args->head_width, stride = centred_stride(args);
     const int64_t words = weight_words(count), tile_words = value_tile_words(count);
@@ -142,6 +151,8 @@ static void pack_values(const attention_args *args, float *centred, int64_t coun
         }
         deal_words(encoded, width, tiles + (1 + i) * TILE_ROWS, tile_words);
     }
+    for (int64_t tile = 0; TILE_IS_MATRIX && tile < parts_of(width, TILE_ROWS); tile++)
+        turn_into_squares(tiles + tile * tile_words + TILE_ROWS, words);
 }
 
 INLINE int64_t packing_scratch_words(const attention_args *args) {

@@ -152,6 +152,8 @@ int64_t auricle_spin_tile(int64_t repeats) {
     _Alignas(64) float result[TILE_ROWS * STRIP_COLUMNS] = {0};
     wanted_memory cached = {{chunk, chunk}, {0, 0}};
     tile_function *volatile multiply = add_tile; /* so no call is optimised away */
+    start_tiles();
     for (int64_t i = 0; i < repeats; i++) multiply(rows, chunk, CHUNK_WORDS, &cached, result);
+    end_tiles();
     return repeats * 2 * TILE_ROWS * TILE_COLUMNS * CHUNK_DEPTH;
 }

@@ -31,29 +31,28 @@ INLINE void ask_for_more(wanted_memory *wanted) {
     }
 }
 
+INLINE const word *past_notes(left_operand left, const word *chunk) {
+    return left.is_for_weights ? chunk : chunk + NOTE_WORDS * TILE_COLUMNS;
+}
+
+INLINE ints start_of_sums(left_operand left, const word *chunk, int vector) {
+    const bool has_offsets = NOTE_WORDS > 1 && !left.is_for_weights;
+    return (ints)(has_offsets ? load(chunk + TILE_COLUMNS + vector * LANES) : splat(0));
+}
+
+/* A thread multiplies only between these two. */
+INLINE void start_tiles(void);
+INLINE void end_tiles(void);
+
 /* Without either operand's scales. */
 INLINE void sum_products(left_operand left, const word *chunk, int64_t words, wanted_memory *wanted,
-                         tile totals) {
-    const int notes = left.is_for_weights ? 0 : NOTE_WORDS;
-    running_sum sums[TILE_ROWS][TILE_VECTORS];
-    FOR_EACH_ROW_OF(left)
-    FOR_EACH_VECTOR sums[row][vector] = (running_sum){
-        .lanes = (ints)(notes > 1 ? load(chunk + TILE_COLUMNS + vector * LANES) : splat(0))};
-    const word *right = chunk + notes * TILE_COLUMNS, *const end = right + words * TILE_COLUMNS;
-    do {
-        if (wanted) ask_for_more(wanted);
-        UNROLLED for (int step = 0; step < TILE_STEPS; step++) {
-            ints columns[TILE_VECTORS];
-            FOR_EACH_VECTOR columns[vector] = (ints)load(right + vector * LANES);
-            FOR_EACH_ROW_OF(left)
-            add_products(left.is_for_weights, sums[row],
-                         splat_word(left.words[row * left.row_step]), columns);
-            left.words += left.word_step, right += TILE_COLUMNS;
-        }
-    } while (right < end);
-    FOR_EACH_ROW_OF(left)
-    FOR_EACH_VECTOR totals[row][vector] = total_of(left.is_for_weights, sums[row][vector]);
-}
+                         tile totals);
+
+#if TILE_IS_MATRIX
+#include "tile_amx.h"
+#else
+#include "tile_vectors.h"
+#endif
 
 /* The sum of a row and a vector of columns, with the scales of both, and added to `before` or not.
  */
