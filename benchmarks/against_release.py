@@ -81,11 +81,12 @@ def compare(model, precision):
         for folder in (earlier, ROOT):
             servers.append(stack.enter_context(subprocess.Popen(command, cwd=folder, **pipes)))
             answers.append(json.loads(servers[-1].stdout.readline()))
-        bits = "the same bits" if answers[0] == answers[1] else "OTHER BITS"
+        is_same = answers[0][-1] == answers[1][-1]
+        bits = "the same bits" if is_same else "OTHER BITS"
         print(f"{model} {precision} on {answers[1][0]}, {answers[1][1]}: {bits}")
         for work in ("window", "clips of 1 s"):
             print(f"  {work}: {by_turns(*(partial(timed, s, work) for s in servers))}", flush=True)
-    return answers[0] == answers[1]
+    return is_same
 
 
 def compare_commands(model):
