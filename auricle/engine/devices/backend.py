@@ -15,7 +15,7 @@ from . import remote
 from .context import Context, Value, is_view
 from .cpu_count import usable_cores
 from .execution import MAX_THREADS, Execution
-from .registry import check_can_start, find_device, memory
+from .registry import check_can_start, find_device, is_software, memory
 from .traits import traits_of
 
 _HEAD_WIDTHS_EVERYWHERE = (64, 80, 96, 112, 128, 256)  # in both CUDA's and Metal's fused attention
@@ -114,6 +114,11 @@ class Backend:
         if status != ggml.GGML_STATUS_SUCCESS:
             raise DeviceError(f"{self.name} failed to compute (ggml status {status})")
 
+    def forget_freed_buffers(self) -> None:
+        """ggml leaves them in Vulkan's unused bindings, which llvmpipe reads all the same."""
+        if self.kind == "vulkan" and is_software(self.device.handle):
+            self._restart()
+
     def out_of_memory(self, purpose: str) -> OutOfMemory:
         return OutOfMemory(self._lacking(purpose))
 
@@ -126,13 +131,17 @@ class Backend:
             raise DeviceError(f"{self.name} could not be started")
         return handle
 
+    def _restart(self) -> None:
+        """Its buffers last."""
+        old, self.handle = self.handle, self._start()
+        ggml.ggml_backend_free(old)
+
     def _status_of_the_last(self) -> int:
-        """A backend that has failed once goes on failing, so it is replaced. Its buffers last."""
+        """A backend that has failed once goes on failing, so it is replaced."""
         with closing(Context()) as context:
             status: int = ggml.ggml_backend_graph_compute(self.handle, context.graph(1))
         if status:
-            failed, self.handle = self.handle, self._start()
-            ggml.ggml_backend_free(failed)
+            self._restart()
         return status
 
     def _largest_buffer(self) -> int:

@@ -146,10 +146,13 @@ def _best(present: dict[str, Any]) -> str:
     """The first separate GPU, else the first built-in one, else the CPU."""
     for gpu_type in _GPU_TYPES:
         for name, handle in present.items():
-            is_real = not _SOFTWARE.search(_description(handle))
-            if is_real and ggml.ggml_backend_dev_type(handle) == gpu_type:
+            if not is_software(handle) and ggml.ggml_backend_dev_type(handle) == gpu_type:
                 return name
     return "cpu"
+
+
+def is_software(handle: Any) -> bool:
+    return bool(_SOFTWARE.search(_description(handle)))
 
 
 def _advice(kind: str, present: dict[str, Any]) -> str:

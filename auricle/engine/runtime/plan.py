@@ -80,6 +80,7 @@ class Plan:
             return
         with ExitStack() as held:
             self._backend.check_room_for(self.needed_bytes, "a plan")
+            held.callback(self._backend.forget_freed_buffers)
             held.callback(self._forget_addresses)
             # Plans cannot share an allocator: when one grows, older graphs keep stale addresses.
             allocator = ggml.ggml_gallocr_new(self._backend.buffer_type)
