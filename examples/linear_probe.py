@@ -4,6 +4,7 @@
 
 The labels file has a column of paths, relative to itself. With --group, each value of that column
 is held out in turn, so that the probe is scored on speakers that it never heard.
+It needs scikit-learn, which the extra `plot` brings.
 """
 
 import argparse

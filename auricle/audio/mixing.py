@@ -42,7 +42,8 @@ class Mixer:
         if channel is None or (count == 1 and self.seconds):
             return samples
         if channel >= count:
-            raise AudioError(f"{self._name}: there is no channel {channel}, only 0 to {count - 1}")
+            present = f"only 0 to {count - 1}" if count > 1 else "since it is mono"
+            raise AudioError(f"{self._name}: there is no channel {channel}, {present}")
         return samples[:, channel : channel + 1]
 
 

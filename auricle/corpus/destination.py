@@ -52,8 +52,9 @@ class Destination:
             *ARRAY_FORMATS,
         ):
             raise ValueError(
-                f"{output}: features go to a folder, to a .npy or .safetensors file for one input, "
-                f"or pooled to a table ending in .{', .'.join(TABLE_FORMATS)}"
+                f"{output}: features go to a folder, or pooled to a table ending in "
+                f".{', .'.join(TABLE_FORMATS)}; only the command, given one input, writes a lone "
+                ".npy or .safetensors file"
             )
         return Destination(path, format or "npy", dtype, shard)
 

@@ -194,8 +194,10 @@ def _spans(given: _Given) -> list[list[float | None]] | None:
     if head and head.pool and (head.reach or given.file.front_end.pads):
         raise ValueError("this head takes whole clips, not spans; give each as a segment")
     is_pooled = isinstance(given.earlier["pool"], str) or _is_for_a_clip_head(given)
-    if not is_pooled or not given.earlier["trim"]:
-        raise ValueError("spans need trim, and a pool by mean, max, last or stats")
+    if not is_pooled:
+        raise ValueError("spans need a pool by mean, max, last or stats")
+    if not given.earlier["trim"]:
+        raise ValueError("spans need trim")
     try:
         pairs = [(start, end) for start, end in given.value]
     except (TypeError, ValueError):

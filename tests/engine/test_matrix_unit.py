@@ -52,14 +52,24 @@ def test_trained_weights_get_the_bits_of_vnni(model, precision, monkeypatch):
     assert_same_bits_as_vnni(monkeypatch, load, [toys.SAMPLE], end=5)
 
 
-def test_a_process_that_linux_refuses_the_unit_takes_vnni():
-    """It refuses one whose signal stack is too small for the unit's registers."""
-    program = """
-import ctypes, auricle
+SMALL_SIGNAL_STACK = """
+import ctypes
 stack = ctypes.create_string_buffer(8192)
 described = (ctypes.c_void_p * 3)(ctypes.addressof(stack), 0, len(stack))
 assert not ctypes.CDLL(None).sigaltstack(described, None)
-print(auricle.devices()[0].lowering)
 """
-    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert printed == "tuned (avx512vnni)\n"
+PRINT_KERNELS = "import auricle; print(auricle.devices()[0].lowering)"
+
+
+def printed_by(program):
+    return subprocess.check_output([sys.executable, "-c", program], text=True).strip()
+
+
+def test_forcing_other_kernels_leaves_signal_stacks_alone(monkeypatch):
+    monkeypatch.setenv("AURICLE_KERNELS", "avx2")
+    assert printed_by(PRINT_KERNELS + SMALL_SIGNAL_STACK) == "tuned (avx2)"
+
+
+def test_a_process_that_linux_refuses_the_unit_takes_vnni():
+    """It refuses one whose signal stack is too small for the unit's registers."""
+    assert printed_by(SMALL_SIGNAL_STACK + PRINT_KERNELS) == "tuned (avx512vnni)"

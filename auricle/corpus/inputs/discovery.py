@@ -115,10 +115,10 @@ def _check_some_exist(items: Sequence[Item]) -> None:
         raise CorpusError("there are no inputs")
     if not any(os.path.lexists(item.path) for item in items):
         others = ", nor is any other input there" if len(items) > 1 else ""
-        raise CorpusError(
-            f"{items[0].path}: there is no such file or folder{others}"
-            "; for a list, --root says where its paths start"
-        )
+        advice = "for a list, --root says where its paths start"
+        if any(separator in items[0].path for separator in "|\t,"):
+            advice += ", and --columns path=1 takes a line's first field"
+        raise CorpusError(f"{items[0].path}: there is no such file or folder{others}; {advice}")
 
 
 def _files(given: str) -> list[_Found]:

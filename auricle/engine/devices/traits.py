@@ -12,7 +12,7 @@ class Traits:
     batch_windows: int = 16
     # It rounds a float32 product's operands to 11 bits (f16 or TF32), whatever is asked.
     rounds_operands: bool = True
-    # It sums f16 products in f16, whatever is asked, as a CPU with AVX512-FP16 or Arm's does.
+    # It may sum f16 products in f16, whatever is asked, as a CPU with f16 arithmetic does.
     sums_f16_in_f16: bool = True
     # Its products are cuBLAS's. They round float32 rows to f16 in a pass of their own.
     has_cublas: bool = False

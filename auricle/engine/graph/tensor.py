@@ -285,7 +285,10 @@ def _common_shape(op: str, left: Shape, right: Shape) -> Shape:
 
 def _broadcast(op: str, a: Tensor, b: Tensor | float) -> Tensor:
     if not isinstance(b, Tensor):
-        raise TypeError(f"{op}: expected a Tensor or a number, got {type(b).__name__}")
+        raise TypeError(
+            f"{op}: expected a Tensor or a number, got {type(b).__name__}; "
+            "`constant` makes a Tensor of an array"
+        )
     shape = _common_shape(op, node_of(a).shape, b.shape)
     # ggml broadcasts only its second operand.
     if a.shape != shape:

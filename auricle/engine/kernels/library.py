@@ -78,8 +78,8 @@ def load_kernels() -> dict[str, Kernels]:
 _loaded = cache(Kernels)
 
 
-def runnable_instruction_sets(folder: Path = _FOLDER) -> list[InstructionSet]:
-    """Those that were built, and that this CPU runs."""
+def runnable_instruction_sets(folder: Path = _FOLDER, only: str = "") -> list[InstructionSet]:
+    """Those that were built, and that this CPU runs. Trying AMX enables it for the process."""
     built = [
         isa
         for isa in for_machine()
@@ -91,13 +91,15 @@ def runnable_instruction_sets(folder: Path = _FOLDER) -> list[InstructionSet]:
         raise OSError("no library is installed")
     cpu_has = ctypes.CDLL(str(folder / "libcpu_features.so")).auricle_cpu_has
     cpu_has.argtypes, cpu_has.restype = [ctypes.c_char_p], ctypes.c_bool
-    return [isa for isa in built if all(cpu_has(feature.encode()) for feature in isa.features)]
+    tried = [isa for isa in built if only in ("", isa.name)]
+    return [isa for isa in tried if all(cpu_has(feature.encode()) for feature in isa.features)]
 
 
 @cache
 def _choose(wanted: str, folder: Path) -> Choice:
     try:
-        runnable = {isa.name: isa for isa in runnable_instruction_sets(folder)}
+        found = runnable_instruction_sets(folder, only=wanted) or runnable_instruction_sets(folder)
+        runnable = {isa.name: isa for isa in found}
         reason = "no tuned kernels suit this CPU"
     except OSError as error:
         runnable, reason = {}, f"the tuned kernels were not built: {error}"

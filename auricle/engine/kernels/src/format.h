@@ -16,7 +16,7 @@
 #include "tasks.h"
 
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
-/* A matrix unit would outrun the weights' way from memory with as few rows as vectors take. */
+/* A matrix unit needs more rows for each weight that it reads, or it waits for memory. */
 #define BLOCK_ROWS ROUND_UP(TILE_IS_MATRIX ? 96 : 48, TILE_ROWS)
 #define CHUNK_WORDS (CHUNK_DEPTH / VALUES_PER_WORD)
 
@@ -53,8 +53,9 @@ INLINE int64_t words_for(int64_t depth) { return round_up(depth, DEPTH_STEP) / V
  * then their high ones. This parts `lines` interleaved rows so, in place. Other tiles need nothing.
  */
 INLINE void part_bytes(word *words, int64_t count, int64_t lines) {
+    if (!TILE_IS_MATRIX) return;
     const int64_t half = LANES * lines;
-    for (word *run = words; TILE_IS_MATRIX && run < words + count * lines; run += 2 * half)
+    for (word *run = words; run < words + count * lines; run += 2 * half)
         for (int64_t i = 0; i < half; i += LANES) {
             const bits a = (bits)load(run + i), b = (bits)load(run + half + i);
             store(run + i, (floats)((a & 0x00ff00ffu) | (b << 8 & 0xff00ff00u)));

@@ -59,9 +59,13 @@ int64_t auricle_packed_heads_words(const attention_args *args, int64_t keys, int
     return args->key_heads * (head_words(args, keys) + clips * head_words(args, 1)) + LINE_WORDS;
 }
 
+/* ggml aligns to half a cache line, from which a matrix unit loads at a third of its rate. */
+INLINE word *on_cache_line(word *words) {
+    return (word *)ROUND_UP((uintptr_t)words, LINE_WORDS * sizeof(word));
+}
+
 static word *packed_head(const attention_args *args, int64_t clip, int64_t head) {
-    /* ggml aligns to half a cache line, from which a matrix unit loads at a third of its rate. */
-    word *packed = args->packed + -(uintptr_t)args->packed / sizeof(word) % LINE_WORDS;
+    word *packed = on_cache_line(args->packed);
     for (int64_t earlier = 0; earlier < clip; earlier++)
         packed += args->key_heads * head_words(args, clip_length(args->key_bounds, earlier));
     return packed + head * head_words(args, clip_length(args->key_bounds, clip));
@@ -151,7 +155,8 @@ static void pack_values(const attention_args *args, float *centred, int64_t coun
         }
         deal_words(encoded, width, tiles + (1 + i) * TILE_ROWS, tile_words);
     }
-    for (int64_t tile = 0; TILE_IS_MATRIX && tile < parts_of(width, TILE_ROWS); tile++)
+    if (!TILE_IS_MATRIX) return;
+    for (int64_t tile = 0; tile < parts_of(width, TILE_ROWS); tile++)
         turn_into_squares(tiles + tile * tile_words + TILE_ROWS, words);
 }
 

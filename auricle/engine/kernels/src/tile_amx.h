@@ -36,6 +36,7 @@ INLINE bool has_pairs(left_operand left) { return left.is_for_weights || VALUES_
 /* Starts on the left operand times one vector's columns. */
 INLINE void multiply_squares(left_operand left, const word *right, int64_t words,
                              wanted_memory *wanted) {
+    /* The left words lie in whole rows or, for values, in squares one after another. */
     const int64_t left_stride = larger(left.row_step, left.word_step) * sizeof(word);
     const int step = has_pairs(left) ? 2 * LANES : LANES;
     _tile_zero(LOW_SUMS);
