@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import signal
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -69,15 +70,18 @@ def embed_items(address: str, assignment: Assignment, items: Sequence[Item]) -> 
             {"items": json.dumps([item[:-1] for item in task])} for task in _tasks(items, actors)
         ]
         by_id = {item.id: item for item in items}
-        results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
-            _Actor,
-            fn_constructor_args=(replace(assignment, execution=execution),),
-            compute=ray.data.ActorPoolStrategy(
-                min_size=1, max_size=actors, initial_size=min(actors, len(tasks))
-            ),
-            max_restarts=_RESTARTS,
-            **needs,
-        )
+        with warnings.catch_warnings():
+            # About max_restarts, which every Ray that the extra allows still takes.
+            warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+            results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
+                _Actor,
+                fn_constructor_args=(replace(assignment, execution=execution),),
+                compute=ray.data.ActorPoolStrategy(
+                    min_size=1, max_size=actors, initial_size=min(actors, len(tasks))
+                ),
+                max_restarts=_RESTARTS,
+                **needs,
+            )
         try:
             for batch in results.iter_batches(batch_size=None, prefetch_batches=0):
                 for result in map(json.loads, batch["result"]):

@@ -69,6 +69,21 @@ for name, options in json.loads(sys.argv[1]):
     auricle.embed("in", f"ray/{name}", model=name, ray=address, **options)
 """
 
+ALWAYS_CRASHING = """
+import os, sys, auricle
+from auricle.corpus import cluster
+
+class Crashing(cluster._Actor):
+    def __call__(self, task):
+        os._exit(1)
+
+cluster._Actor, cluster._RESTARTS = Crashing, 1
+try:
+    auricle.embed("in", "ray", model=sys.argv[1], ray="local")
+except auricle.CorpusError as error:
+    print(error)
+"""
+
 
 @pytest.fixture
 def corpus(tmp_path, monkeypatch):
@@ -101,8 +116,16 @@ def test_the_command_starts_its_own_ray(corpus, toy):
     command = [sys.executable, "-m", "auricle", "embed", "in", *flags]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 1 and "10 embedded" in done.stderr, done.stderr
+    assert "deprecated" not in done.stderr
     for suffix in ("parquet", "parquet.failures.jsonl"):
         assert Path(f"ray.{suffix}").read_bytes() == Path(f"local.{suffix}").read_bytes()
+
+
+def test_a_worker_that_always_crashes_ends_the_job(corpus, toy):
+    corpus(1)
+    command = [sys.executable, "-c", ALWAYS_CRASHING, toy.path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert "Ray failed: " in done.stdout, done.stderr
 
 
 def test_every_family(corpus):
