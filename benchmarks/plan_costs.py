@@ -10,10 +10,10 @@ import statistics
 import time
 from collections import Counter
 
-import ggml
 import numpy as np
 from shapes import SHAPES
 
+from auricle.engine.binding import ggml
 from auricle.engine.devices.backend import Backend
 from auricle.engine.devices.context import Context, is_view
 from auricle.engine.devices.traits import traits_of

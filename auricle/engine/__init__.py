@@ -1,5 +1,6 @@
 """Lazy tensors, their ops, and `compile`. Only the names in `__all__` are public."""
 
+from . import binding as _binding  # noqa: F401  (before any other module imports ggml)
 from .compiled import compile
 from .graph.module import Module, Parameter
 from .graph.ops import (

@@ -9,7 +9,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import ggml
 import numpy as np
 import pytest
 
@@ -17,6 +16,7 @@ import auricle
 from auricle import DeviceError
 from auricle import modules as nn
 from auricle.encoding.encoder import runner_of
+from auricle.engine.binding import ggml
 from auricle.engine.devices import advice, backend
 from auricle.engine.devices import registry as devices
 from auricle.engine.devices.backend import Backend

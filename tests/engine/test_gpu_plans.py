@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import ggml
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 from auricle import DeviceError
 from auricle import engine as ops
 from auricle.encoding.encoder import runner_of
+from auricle.engine.binding import ggml
 from auricle.engine.compiled import CompiledModule
 from auricle.engine.passes import turns
 from auricle.engine.runtime import session

@@ -1,7 +1,6 @@
 """Makes the CPU pass for a GPU: it gets that device's plans, and rounds as that device would."""
 
-import ggml
-
+from auricle.engine.binding import ggml
 from auricle.engine.devices.traits import TRAITS
 from auricle.engine.runtime.lowerers import Lowerer
 from auricle.engine.stock.lowering import StockLowering

@@ -28,7 +28,8 @@ from .resources import unavailable
 from .toys import random_weights
 
 SERVE = """
-import ctypes, resource, sys, ggml
+import ctypes, resource, sys
+from auricle.engine.binding import ggml
 if int(sys.argv[2]):
     pages = int(open("/proc/self/statm").read().split()[0])
     resource.setrlimit(resource.RLIMIT_AS, (4096 * pages + (int(sys.argv[2]) << 20),) * 2)

@@ -1,0 +1,25 @@
+"""Imports ggml-python, whose builds for CUDA fail a plain `import ggml`."""
+
+import ctypes
+from typing import NoReturn
+
+__all__ = ["ggml"]
+
+# ggml-python 0.0.45 binds it wherever it finds CUDA, but ggml only declares it.
+_UNDEFINED = "ggml_backend_cuda_allreduce_tensor"
+
+
+def _refuse(*arguments: object) -> NoReturn:
+    raise NotImplementedError(f"ggml does not define {_UNDEFINED}")
+
+
+setattr(ctypes.CDLL, _UNDEFINED, staticmethod(_refuse))
+try:
+    import ggml
+except OSError as error:
+    raise OSError(
+        f"ggml cannot be loaded: {error}. A build for a GPU needs its driver and libraries even on "
+        "the CPU: install them, or reinstall ggml-python without that back end"
+    ) from error
+finally:
+    delattr(ctypes.CDLL, _UNDEFINED)
