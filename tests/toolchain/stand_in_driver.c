@@ -8,6 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if CUDA_VERSION < 13000
+#define cuGraphAddDependencies cuGraphAddDependencies_v2
+#endif
+
 #define REQUIRE(condition)                                                                         \
     if (!(condition)) return CUDA_ERROR_INVALID_VALUE
 #define IN_CONTEXT                                                                                 \
@@ -64,6 +68,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = capability / 10;
     else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) *value = capability % 10;
     else if (attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) *value = 227 << 10;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) *value = 0;
     else return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;
 }
