@@ -257,9 +257,13 @@ cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t a_op
 }
 
 /* ggml links these, and calls them only on a card with virtual memory management. */
-#define ABSENT(name) __asm__(".globl " #name "\n" #name " = absent");
+#define ABSENT(name) __asm__(".globl " #name "\n" #name " = absent")
 __attribute__((used)) static CUresult absent(void) { return CUDA_ERROR_NOT_SUPPORTED; }
-ABSENT(cuMemAddressFree)
-ABSENT(cuMemAddressReserve) ABSENT(cuMemCreate) ABSENT(cuMemMap)
-    ABSENT(cuMemGetAllocationGranularity) ABSENT(cuMemRelease) ABSENT(cuMemSetAccess)
-        ABSENT(cuMemUnmap)
+ABSENT(cuMemAddressFree);
+ABSENT(cuMemAddressReserve);
+ABSENT(cuMemCreate);
+ABSENT(cuMemMap);
+ABSENT(cuMemGetAllocationGranularity);
+ABSENT(cuMemRelease);
+ABSENT(cuMemSetAccess);
+ABSENT(cuMemUnmap);
