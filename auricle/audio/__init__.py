@@ -46,10 +46,12 @@ in full, Auricle gives the same number of samples, and the same values to float3
 Auricle also reads to the end of some files in which librosa stops early:
 
 - a variable-rate MP3 with no length header
-- WAV, FLAC or MP3 files that were joined end to end
+- WAV, W64, RF64, AIFF, AU, CAF, Sphere, FLAC or MP3 files that were joined end to end
 - a FLAC file that holds more than its header states, as `ffmpeg -f concat -c copy` writes
 - a chained Ogg file
 - a WAV file of more than 4 GiB
+
+Unlike librosa, Auricle does not take the tags after a W64 file's samples for sound.
 
 If the sample rate or the number of channels changes midway, each stretch is mixed and resampled by
 itself. If a recording turns mono midway, the mono stretch is used whichever `channel` you chose.
@@ -86,10 +88,10 @@ Files:
 - **A file that is cut off or damaged.** Pass `partial=True` to take what can be read. Audio that
   is lost from the middle then becomes silence, if the format has timestamps. A segment that ends
   before the damage is read even without `partial`.
-- **A WAV, RF64, AIFF, AU or CAF file with samples past its stated size.** Mend its header, or pass
-  `partial=True` to take only the stated part.
-- **MP4, M4A, RF64, AIFF, AU or CAF files that were joined end to end.** Pass them one by one, or
-  pass `partial=True` to take only the first.
+- **A WAV, W64, RF64, AIFF, AU or CAF file with samples past its stated size.** Mend its header, or
+  pass `partial=True` to take only the stated part.
+- **MP4, M4A, FLV, WMA or WavPack files that were joined end to end.** Pass them one by one, or
+  pass `partial=True` to take what can be read.
 - **A WAV file of 24-bit samples in 4 bytes each**, as `arecord -f S24_LE` writes. Its header does
   not say which bytes hold the value. Record with `S24_3LE` or `S32_LE`, or pass the samples as an
   array.

@@ -138,6 +138,15 @@ def description_of(path: str, track: int | None = None) -> Description | None:
     return None
 
 
+def unbroken_seconds_of(audio: Any, track: int | None = None) -> float | None:
+    """Returns a file's decoded length, or None if it has a break or damage, or cannot be read."""
+    from .decoding import unbroken_seconds
+
+    with suppress(AudioError), _opened("the audio", audio) as file:
+        return unbroken_seconds("the audio", file, track)
+    return None
+
+
 @contextmanager
 def _opened(name: str, audio: Any) -> Iterator[BinaryIO]:
     with ExitStack() as stack:

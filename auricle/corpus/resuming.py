@@ -11,17 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from ..audio import SAMPLE_RATE
-from ..audio.opening import description_of
-from ..audio.segment import Segment
-from ..encoding.clips import SLACK_SECONDS
+from ..audio.opening import description_of, from_dataset, is_file, unbroken_seconds_of
+from ..audio.segment import Deferred, Segment
 from ..encoding.pipeline import Pipeline
 from ..encoding.recipe import Recipe
+from ..errors import AuricleError
 from ..weights_tools.model_file import ModelFile
 from .destination import Destination
 from .journal import DECODING_REVISION, Done, Journal
 from .settings import recorded_options
 from .stamps import Stamp, Stamps, checksum_of
 
+# A recorded length differs from the decoded one by less than this, through resampling alone.
+_ROUNDING_SECONDS = 0.002
 # If a job's record lacks one of these keys, the job is older than that setting. It then used the
 # defaults that the key maps to.
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -63,6 +65,7 @@ class Resuming:
         # Whether a finished input has been recognised at another path.
         self.has_moved = False
         self._description = cache(partial(description_of, track=pipeline.recipe.track))
+        self._unbroken_seconds = cache(partial(unbroken_seconds_of, track=pipeline.recipe.track))
         # Earlier decoding revisions gave wrong results for audio longer than one window, with
         # Voxtral and with Whisper classifiers.
         maker = pipeline.clip_maker()
@@ -125,14 +128,23 @@ class Resuming:
         """Tells whether the current decoder would change a result of an earlier release.
 
         Those releases misread files that have gaps, damage, or several streams joined end to end.
+        Only decoding shows all of these.
         """
         if done.seconds > self._longest_valid_seconds:
             return True
-        # A shard's member has no file of its own whose header could be checked.
-        if not isinstance(segment.audio, str):
-            return False
-        if not (found := self._description(segment.audio)) or not found.seconds:
-            return not found or found.has_breaks
+        if isinstance(segment.audio, Deferred):
+            try:
+                with segment.audio.fetched() as audio:
+                    audio = from_dataset(audio, None)[0] if isinstance(audio, Mapping) else audio
+                    if not is_file(audio):
+                        return False
+                    seconds = unbroken_seconds_of(audio, self._recipe.track)
+            except (OSError, ValueError, AuricleError):
+                return True  # The job reads it again, and reports the cause.
+        else:
+            seconds = self._unbroken_seconds(segment.audio)
+        if seconds is None:
+            return True
         start, end = segment.start or self._recipe.start, segment.end or self._recipe.end
-        expected = min(end or found.seconds, found.seconds) - (start or 0)
-        return found.has_breaks or abs(expected - done.seconds) > SLACK_SECONDS
+        expected = min(end or seconds, seconds) - (start or 0)
+        return abs(expected - done.seconds) > _ROUNDING_SECONDS

@@ -211,19 +211,87 @@ def chunk(name, contents, order="<"):
     return name + struct.pack(f"{order}I", len(contents)) + contents
 
 
-@pytest.mark.parametrize("format", ["RF64", "AIFF", "AU", "CAF"])
+@pytest.mark.parametrize("format", ["RF64", "W64", "AIFF", "AU", "CAF"])
 def test_samples_past_the_stated_size_in_other_formats(format):
     first = by_soundfile(SPEECH[:16000], format=format)
-    for more in (WAV[-50_000:], first):
-        with pytest.raises(AudioError, match=r"header covers 1.00 s, but [\d,]+ more bytes"):
-            samples_of(first + more)
-        with pytest.warns(AuricleWarning, match="more bytes"):
-            assert len(samples_of(first + more, partial=True)) == 16000
+    with pytest.raises(AudioError, match=r"header covers 1.00 s, but [\d,]+ more bytes"):
+        samples_of(first + WAV[-50_000:])
+    with pytest.warns(AuricleWarning, match="more bytes"):
+        assert len(samples_of(first + WAV[-50_000:], partial=True)) == 16000
+
+
+def assert_joins_are_read_on(files):
+    expected = np.concatenate([samples_of(file) for file in files])
+    np.testing.assert_array_equal(samples_of(b"".join(files)), expected)
+
+
+PIECES = np.split(SPEECH[:48000], [16000, 24000])
+ID3 = b"ID3\3\0\0\0\0\0\x20" + bytes(0x20)
+
+
+@pytest.mark.parametrize(
+    "format",
+    "RF64 W64 AIFF AU CAF NIST VOC IRCAM MAT4 MAT5 AVR PAF PVF SVX WVE XI MPC2K SDS".split(),
+)
+def test_soundfiles_other_formats_end_to_end_are_read_on(format):
+    joined = b"".join(by_soundfile(piece, format=format) for piece in PIECES)
+    whole = by_soundfile(np.concatenate(PIECES), format=format)
+    np.testing.assert_array_equal(samples_of(joined), samples_of(whole))
+
+
+@pytest.mark.parametrize("is_piped", [False, True])
+@pytest.mark.parametrize(
+    ("format", "codec", "options"),
+    [
+        *((format, "pcm_s16be", {}) for format in ("aiff", "au", "caf")),
+        ("w64", "pcm_s16le", {}),
+        ("wav", "pcm_s16le", {"rf64": "always"}),
+        ("sox", "pcm_s32le", {}),
+        ("tta", "tta", {}),
+    ],
+)
+def test_ffmpegs_other_formats_end_to_end_are_read_on(tmp_path, format, codec, options, is_piped):
+    path = None if is_piped else tmp_path / "a"
+    assert_joins_are_read_on([by_ffmpeg(path, x, 16000, format, codec, **options) for x in PIECES])
+
+
+@pytest.mark.parametrize("format", ["WAV", "AIFF", "AU"])
+def test_files_behind_id3_tags_are_read_on(format):
+    assert_joins_are_read_on([ID3 + by_soundfile(piece, format=format) for piece in PIECES])
+
+
+@pytest.mark.parametrize("format", ["WAV", "W64", "AIFF", "AU"])
+def test_a_cut_shows_behind_an_id3_tag(format):
+    with pytest.raises(AudioError, match="cut off or damaged"):
+        samples_of(ID3 + by_soundfile(SPEECH, format=format)[:99_000])
+
+
+@pytest.mark.parametrize("format", "AVR SVX MAT4 MAT5 MPC2K SDS WVE".split())
+def test_a_cut_shows_in_soundfiles_rare_formats(format):
+    with pytest.raises(AudioError, match="cut off or damaged"):
+        samples_of(by_soundfile(SPEECH, format=format)[:99_000])
+
+
+@pytest.mark.parametrize(("format", "codec"), [("asf", "pcm_s16le"), ("sox", "pcm_s32le")])
+def test_a_cut_shows_in_ffmpegs_rare_formats(tmp_path, format, codec):
+    whole = by_ffmpeg(tmp_path / "a", SPEECH, 16000, format, codec)
+    for data in (whole, by_ffmpeg(None, SPEECH, 16000, format, codec)):
+        np.testing.assert_array_equal(samples_of(data), SPEECH)
+    with pytest.raises(AudioError, match="cut off or damaged"):
+        samples_of(whole[:99_000])
+
+
+@pytest.mark.parametrize("length", [4096, 5000, 7000, 48000])
+def test_alac_in_caf_keeps_its_last_samples(tmp_path, length):
+    data = by_ffmpeg(tmp_path / "a", SPEECH[:length], 16000, "caf", "alac")
+    np.testing.assert_array_equal(samples_of(data), SPEECH[:length])
 
 
 @pytest.mark.parametrize(
     ("format", "subtype", "tags"),
     [
+        ("WAV", None, chunk(b"(c) ", b"x" * 5000)),
+        ("W64", None, b"bext" + bytes(12) + struct.pack("<Q", 5024) + b"x" * 5000),
         ("RF64", None, chunk(b"iXML", b"x" * 5000)),
         ("AIFF", None, chunk(b"(c) ", b"me", ">") + chunk(b"APPL", b"x" * 5000, ">")),
         ("AIFF", "IMA_ADPCM", chunk(b"ID3 ", b"x" * 5000, ">")),
@@ -238,6 +306,8 @@ def test_tags_after_the_samples_of_other_formats_give_no_warning(format, subtype
     tagged = plain + tags
     if format == "AIFF":
         tagged = chunk(b"FORM", tagged[8:], ">")
+    if format == "W64":
+        tagged = tagged[:16] + struct.pack("<Q", len(tagged)) + tagged[24:]
     np.testing.assert_array_equal(samples_of(tagged), samples_of(plain))
 
 
@@ -246,12 +316,14 @@ def test_an_rf64_whose_sizes_were_never_filled_in():
     np.testing.assert_array_equal(samples_of(data), SPEECH)
 
 
-def test_mp4_files_end_to_end_are_refused(tmp_path):
-    data = by_ffmpeg(tmp_path / "a", SPEECH[:16000], 16000, "ipod", "alac")
+@pytest.mark.parametrize(("format", "codec"), [("ipod", "alac"), ("flv", "pcm_s16le")])
+def test_mp4_and_flv_files_end_to_end_are_refused(tmp_path, format, codec):
+    rate = 16000 if codec == "alac" else 22050
+    data = by_ffmpeg(tmp_path / "a", SPEECH[:rate], rate, format, codec)
     with pytest.raises(AudioError, match=f"covers 1.00 s, but {len(data):,} more bytes"):
         samples_of(data + data)
     with pytest.warns(AuricleWarning, match="more bytes"):
-        np.testing.assert_array_equal(samples_of(data + data, partial=True), SPEECH[:16000])
+        np.testing.assert_array_equal(samples_of(data + data, partial=True), samples_of(data))
 
 
 @pytest.mark.parametrize("seconds", [[20, 20], [20, 13, 29], [20, 0.26]], ids=str)
@@ -292,6 +364,6 @@ def test_a_chunks_padding_byte_need_not_be_zero(padding):
 @pytest.mark.parametrize("codec", ["VORBIS", "OPUS"])
 def test_an_ogg_behind_an_id3_tag_is_checked_too(codec):
     plain = by_soundfile(SPEECH, 16000, "OGG", codec)
-    tagged = b"ID3\3\0\0\0\0\0\x20" + bytes(0x20) + plain
+    tagged = ID3 + plain
     np.testing.assert_array_equal(samples_of(tagged), samples_of(plain))
     assert_a_cut_shows(tagged)

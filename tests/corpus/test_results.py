@@ -15,7 +15,7 @@ from auricle import AuricleWarning, CorpusError
 from auricle.corpus import stores
 
 from ..support import corpora, toys
-from ..support.audio_files import by_soundfile, film
+from ..support.audio_files import by_ffmpeg, by_soundfile, film
 from ..support.corpora import write
 
 OUTPUTS = {
@@ -133,3 +133,50 @@ def test_what_the_first_release_misread_is_made_again(laid_out, encoder, output)
         f"{output}.auricle" if "." in output else "out/.auricle", {"gap": 2}
     )
     assert [(report.skipped, report.embedded) for report in (run(), run())] == [(2, 3), (5, 0)]
+
+
+def misread_files(folder):
+    """Returns files that an earlier release read short, with the seconds that it read of each."""
+    sound = toys.sound(3)
+    m4a = by_ffmpeg(folder / "a", sound, 16000, "ipod", "alac")
+    return {
+        "long.aiff": (by_soundfile(sound, format="AIFF") + b"samples" * 999, 3),
+        "joined.m4a": (m4a * 2, 3),
+        "joined.flac": (by_soundfile(sound, format="FLAC") * 2, 3),
+        "alac.caf": (by_ffmpeg(folder / "a", sound, 16000, "caf", "alac"), 2.928),
+        "cut.wav": (by_soundfile(sound)[:32044], 1),
+    }
+
+
+@pytest.mark.parametrize("is_shard", [False, True])
+def test_what_was_read_short_is_made_again_or_fails(tmp_path, encoder, is_shard):
+    files = misread_files(tmp_path) | {"whole.mp3": (by_soundfile(toys.sound(3), format="MP3"), 3)}
+    (corpus := tmp_path / "in").mkdir()
+    for name, (data, _) in files.items():
+        (corpus / name.replace(".", "_", 1)).with_suffix(Path(name).suffix).write_bytes(data)
+    if is_shard:
+        corpus = shutil.make_archive(tmp_path / "shard", "tar", corpus)
+    seconds = {name.replace(".", "_"): read for name, (_, read) in files.items()}
+    with pytest.warns(auricle.AuricleWarning):
+        auricle.embed(corpus, out := tmp_path / "out", model=encoder, partial=True)
+    record = json.loads((job := out / ".auricle/job.json").read_text())
+    del record["settings"]["partial"]
+    job.write_text(json.dumps(record))
+    ids = {name: seconds[Path(name).name] for name in auricle.read(out)}
+    as_the_first_release_left_it(out / ".auricle", ids)
+
+    report = auricle.embed(corpus, out, model=encoder)
+    assert (report.skipped, report.embedded, len(report.failures)) == (1, 2, 3)
+    frames = {Path(name).name: len(x) for name, x in auricle.read(out).items()}
+    assert frames == {"whole_mp3": 150, "alac_caf": 150, "joined_flac": 300}
+
+
+@pytest.mark.filterwarnings("ignore::auricle.AuricleWarning")
+def test_a_segment_after_a_short_gap_is_made_again(laid_out, encoder):
+    sound = toys.sound(6)
+    write("gap.mkv", film("matroska", "flac", [[(0, sound), (2.1, sound)]]))
+    write("m.csv", "path,start,end\ngap.mkv,2.5,3\nwavs/a.wav,0,1\n")
+    auricle.embed("m.csv", "out", model=encoder)
+    as_the_first_release_left_it("out/.auricle", {})
+    report = auricle.embed("m.csv", "out", model=encoder)
+    assert (report.skipped, report.embedded) == (1, 1)

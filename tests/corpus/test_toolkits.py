@@ -178,6 +178,8 @@ SPEED = {"transforms": [{"name": "Speed", "kwargs": {"factor": 1.1}}]}
         ("wavs/t.rttm", ["SPEAKER a 1 1 0.5 1 <NA> <NA> s <NA> <NA>"], "cannot hold a space"),
         ("wavs/t.rttm", ["SPEAKER a 1 1 0.5 1 <NA> <NA> s"], "cannot hold a space"),
         ("wavs/t.rttm", ["SPEAKER a 1 0.5 1 <NA> <NA> Speaker 2 <NA>"], "cannot hold a space"),
+        ("wavs/t.rttm", ["SPEAKER a 1 0.5 1 <NA> <NA> Speaker 1"], "line 1: 'Speaker 1' may be"),
+        ("wavs/t.rttm", ["SPEAKER a 1 0.5 1 <NA> <NA> Speaker 1 <NA>"], "cannot hold a space"),
         ("wavs/t.rttm", ["SPEAKR a 1 0.5 1 <NA> <NA> s <NA> <NA>"], "line 1: expected SPEAKER"),
         ("wavs/t.ctm", ["a 1 1 0.50 0.25 word"], "cannot hold a space"),
         ("wavs/t.ctm", ["a 1 0.1 0.2 route 66"], "cannot hold a space"),
@@ -252,8 +254,15 @@ def test_an_annotations_audio_is_found_by_name(table):
 @pytest.mark.parametrize("score", ["1", "1.", ".5", "1e-05", "1E-5", "1.0e+00", "-2.5"])
 def test_nists_confidences_in_any_spelling(laid_out, score):
     (word,) = auricle.segments(write("wavs/t.ctm", f"a 1 0.1 0.2 3.5 {score}"))
-    (turn,) = auricle.segments(write("wavs/t.rttm", f"SPEAKER a 1 0 1 <NA> <NA> s {score} <NA>"))
-    assert (word.labels["text"], turn.labels["speaker"]) == ("3.5", "s")
+    rows = [f"SPEAKER a 1 {n} 1 <NA> <NA> {name} {score} <NA>" for n, name in enumerate("st")]
+    turn, _ = auricle.segments(write("wavs/t.rttm", lines(rows)))
+    assert (word.labels["text"], turn.labels) == ("3.5", {"speaker": "s"})
+
+
+def test_every_voice_of_a_cue_is_kept(laid_out):
+    cue = "00:00.500 --> 00:01.250\n- <v Ann>one</v>\n- <v.loud R&amp;D>two</v> <v Ann>three"
+    (segment,) = auricle.segments(write("wavs/a.vtt", f"WEBVTT\n\n{cue}\n"))
+    assert segment.labels["speaker"] == "Ann, R&D"
 
 
 @pytest.mark.parametrize(("side", "channel"), [("A", 0), ("left", 0), ("B", 1), ("1", None)])

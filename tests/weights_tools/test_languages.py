@@ -110,3 +110,12 @@ def test_one_languages_vocabulary_labels_no_other(mms):
     (mms / "vocab.json").write_text(json.dumps(json.loads((mms / "vocab.json").read_text())["eng"]))
     assert auricle.load(mms, **EXACT).labels == tuple(LANGUAGES["eng"])
     assert auricle.load(mms, adapter="fra", **EXACT).labels is None
+
+
+def test_added_tokens_fill_only_the_classes_that_a_language_leaves(mms):
+    vocabulary = json.loads((mms / "vocab.json").read_text())
+    labels = auricle.load(mms, adapter="fra").labels
+    del vocabulary["fra"][labels[-1]]
+    (mms / "vocab.json").write_text(json.dumps(vocabulary))
+    (mms / "added_tokens.json").write_text(json.dumps({"ñ": len(labels) - 1, "ß": 1}))
+    assert list(auricle.load(mms, adapter="fra").labels) == [*labels[:-1], "ñ"]

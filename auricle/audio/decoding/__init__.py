@@ -6,14 +6,16 @@ several files that were joined end to end, or the whole of an ordinary file.
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, Protocol
 
 from ...errors import AudioError
-from ..recording import Block, Recording, check_claims, note
+from ..recording import Block, Recording, check_claims, note, noting
 from .completeness import Findings, check_is_complete, lacks_stated_bytes, partial_advice
+from .extents import joined_files
 from .headers import Part, check_is_no_archive, chunks_of, size_of, sphere_advice
 from .libsndfile import open_padded_mp3, open_sound
 from .long_wav import open_long_wav
@@ -58,16 +60,11 @@ class Decoder(Protocol):
 
 
 class Description(NamedTuple):
-    """What a file's header says about its audio.
-
-    `has_breaks` means that joined parts, gaps or damage were found without decoding. The other
-    fields do not account for them.
-    """
+    """What a file's header says about its audio."""
 
     rate: int
     channels: int
     seconds: float | None
-    has_breaks: bool
 
 
 class _Source(NamedTuple):
@@ -95,19 +92,33 @@ def decode(name: str, file: BinaryIO, track: int | None, partial: bool) -> Itera
 
 def describe(name: str, file: BinaryIO, track: int | None) -> Description:
     """Returns a file's sample rate, channels and length, without decoding all of it."""
-    first, *others = _parts_of(file)
     with ExitStack() as stack:
-        decoder = _decoder(_Source(name, file, track or 0, True), first, stack)
-    has_breaks = bool(others) or first.has_gaps or first.is_damaged
-    return Description(decoder.rate, decoder.channels, decoder.seconds, has_breaks)
+        decoder = _decoder(_Source(name, file, track or 0, True), _parts_of(file)[0], stack)
+    return Description(decoder.rate, decoder.channels, decoder.seconds)
+
+
+def unbroken_seconds(name: str, file: BinaryIO, track: int | None) -> float | None:
+    """Reads a file to its end, seeking where it can, and returns its length.
+
+    Returns None if it has a join, a gap, or a change of rate or channels. Damage raises an error.
+    """
+    source, (first, *others) = _Source(name, file, track or 0, False), _parts_of(file)
+    with ExitStack() as stack, noting(notes := list[str]()):
+        reader = _CheckedPartReader(source, first, decoder := _decoder(source, first, stack))
+        seconds, layout = reader.skip(sys.maxsize) / decoder.rate, (decoder.rate, decoder.channels)
+        for block in stack.enter_context(closing(reader.blocks())):
+            if (block.rate, block.samples.shape[1]) != layout:
+                return None
+            seconds += block.seconds
+        return None if others or notes or decoder.later_parts() else seconds
 
 
 def _parts_of(file: BinaryIO) -> list[Part]:
-    """Splits a chained Ogg file or joined WAV files into parts. Any other file is one part.
+    """Splits a chained Ogg file, or files that were joined, into parts. Others are one part.
 
     Joined FLAC files are found later, during decoding, because finding them takes a full read.
     """
-    parts = links_of(file) or joined_wavs(file) or [Part(0, size_of(file))]
+    parts = links_of(file) or joined_wavs(file) or joined_files(file) or [Part(0, size_of(file))]
     parts[0].is_damaged |= lacks_stated_bytes(file)
     return parts
 

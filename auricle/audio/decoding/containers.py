@@ -19,7 +19,8 @@ import numpy as np
 from ...errors import AudioError
 from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
-from .completeness import Findings, bytes_of_joined_files
+from .completeness import Findings
+from .extents import second_flv, second_mp4
 from .headers import Part, end_of_id3, size_of
 from .mpeg import holds_frames
 from .timeline import TOLERATED_SECONDS, on_timeline
@@ -45,6 +46,9 @@ _CONVINCING_FRAMES = 8
 # FFmpeg reads these formats in packets of a fixed size. If the file states no length, the last
 # packet is short. FFmpeg marks that packet as corrupt, though it is not damaged.
 _ENDING_ANYWHERE = ("wav", "w64", "caf")
+# FFmpeg stops where files of these formats were joined. They are refused and not read on, because
+# each one's sound may start after its picture.
+_SECOND_FILE = {"mov": second_mp4, "flv": second_flv}
 # The tags of old files are often not UTF-8. PyAV 19 tolerates that by default, and no longer has
 # the argument that earlier versions need.
 _ANY_TAGS: dict[str, Any] = (
@@ -103,7 +107,8 @@ class Container:
         if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
             self._input.close()
             self._refuse()
-        self.unread_bytes = bytes_of_joined_files(file) if self.format in ("aiff", "mov") else 0
+        second = _SECOND_FILE[self.format](file) if self.format in _SECOND_FILE else None
+        self.unread_bytes = size_of(file) - second if second else 0
 
     def __enter__(self) -> Container:
         return self
@@ -162,6 +167,10 @@ class Container:
             raise AudioError(f"{self.name}: there is no decoder for its sound track")
         if decoder.sample_rate and decoder.channels:
             check_claims(self.name, decoder.sample_rate, decoder.channels, None)
+        if self.format == "caf" and decoder.name == "alac":
+            # ALAC's last packet gives its own length. FFmpeg would also trim the padding that the
+            # CAF header states, and so drop real samples.
+            decoder.options = {"flags2": "+skip_manual"}
         has_begun = False
         with _as_damage(self._note_damage):
             for packet in self._input.demux():

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from ...errors import AudioError
 
 _BYTES_AT_ONCE = 1 << 20
+_LONGEST_MATCH = 64
 
 _FOR_A_JOB = "; to read its clips, run embed on it with a folder or a table as the output"
 _UNPACK = "; unpack it first"
@@ -69,12 +70,12 @@ def chunks_of(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
         yield read_at(file, offset, min(end - offset, _BYTES_AT_ONCE))
 
 
-def find(file: BinaryIO, wanted: bytes, start: int, end: int = sys.maxsize) -> int | None:
-    """Returns the offset of the first match from `start` on. It may lie a little past `end`."""
-    step = _BYTES_AT_ONCE // 16
+def find(file: BinaryIO, pattern: bytes, start: int, end: int = sys.maxsize) -> int | None:
+    """Returns the offset of a pattern's first match from `start` on. It may lie past `end`."""
+    step, search = _BYTES_AT_ONCE // 16, re.compile(pattern, re.S).search
     for offset in range(start, min(end, size_of(file)), step):
-        if (index := read_at(file, offset, step + len(wanted) - 1).find(wanted)) >= 0:
-            return offset + index
+        if found := search(read_at(file, offset, step + _LONGEST_MATCH)):
+            return offset + found.start()
     return None
 
 
@@ -119,10 +120,7 @@ def second_flac_stream(flac: BinaryIO, start: int) -> int | None:
 
     A real stream is recognised by its first metadata block, which is always 34 bytes of STREAMINFO.
     """
-    found = find(flac, b"fLaC", max(start, end_of_id3(flac) + 1))
-    while found and read_at(flac, found + 5, 3) != b"\0\0\x22":
-        found = find(flac, b"fLaC", found + 1)
-    return found
+    return find(flac, rb"fLaC.\0\0\x22", max(start, end_of_id3(flac) + 1))
 
 
 def flac_streams(flac: BinaryIO, start: int) -> list[Part]:
@@ -154,11 +152,8 @@ def flac_numbering_restart(flac: BinaryIO, start: int) -> int | None:
     header = read_at(flac, first, 4)
     # The fourth byte's high half, the stereo coding, varies by frame. The number follows it.
     fourth_bytes = bytes(range(header[3] & 15, 256, 16))
-    pattern = re.compile(re.escape(header[:3]) + b"[%s]\0" % re.escape(fourth_bytes))
-    for offset in range(max(start, first + 1), size_of(flac), _BYTES_AT_ONCE):
-        if found := pattern.search(read_at(flac, offset, _BYTES_AT_ONCE + len(header))):
-            return offset + found.start()
-    return None
+    pattern = re.escape(header[:3]) + b"[%s]\0" % re.escape(fourth_bytes)
+    return find(flac, pattern, max(start, first + 1))
 
 
 def _first_flac_frame(flac: BinaryIO) -> int:

@@ -36,9 +36,13 @@ from .mpeg import ends_inside_a_frame, holds_frames, states_length
 
 # If a header's size runs past the end of the file, libsndfile shortens it and only logs the change.
 _SHORTENED = re.compile(
-    r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.M
+    r"^ *(?:data|SSND|BODY|Data Size|Data length|riff|Riff size)[ :]+(\d+) \(?should be (\d+)", re.M
 )
-_DAMAGE = re.compile(r"truncated file|reports a hole|Corrupted bitstream")
+_DAMAGE = re.compile(r"truncated file|seems to be truncated|reports a hole|Corrupted bitstream")
+# For these formats, the only sign of a cut is a count in the log that differs from the length.
+_LOGGED_FRAMES = dict.fromkeys(("AVR", "MPC2K", "SDS"), r"Frames +: (\d+)") | {
+    "MAT5": r"Cols : (\d+)"
+}
 # In these containers and codings, each sample has its own bytes, so a seek cannot change it.
 _PLAIN_CONTAINERS = ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST")
 _PLAIN_CODINGS = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
@@ -78,6 +82,7 @@ class SoundDecoder:
         self._has_failed, self._unread, self._position = False, 0, 0
         self.rate: int = sound.samplerate
         self.channels: int = sound.channels
+        self._frames = _frames_of(sound)
         self.seconds = self.promised_seconds = _claimed_seconds(sound, file)
 
     def blocks(self) -> Iterator[Block]:
@@ -94,7 +99,7 @@ class SoundDecoder:
         self._unread = _unread_bytes(self._sound, self._file)
 
     def skip(self, frames: int) -> int:
-        skipped = min(frames, self._sound.frames - 1 - self._position)
+        skipped = min(frames, self._frames - 1 - self._position)
         if self._has_failed or skipped <= 0 or not self._seeks_exactly:
             return 0
         try:
@@ -126,7 +131,7 @@ class SoundDecoder:
             is_cut = bool(is_in_doubt and ends_inside_a_frame(self._file))
             is_damaged = is_cut or missing > _MISCOUNTED_MP3_SAMPLES
         else:
-            is_damaged = missing > 0 or bool(_DAMAGE.search(self._sound.extra_info))
+            is_damaged = missing > 0 or _logs_damage(self._sound)
         may_be_short = self._has_failed and not self.promised_seconds
         # Bytes that libsndfile left do not count as unread if PyAV went on to read them.
         unread = self._unread if self.least_remainder() is None else 0
@@ -134,7 +139,7 @@ class SoundDecoder:
 
     def _next_samples(self) -> Floats:
         # Reading past a FLAC's end would run into whatever follows it, and fail.
-        count = min(BLOCK_FRAMES, self._sound.frames - self._position)
+        count = min(BLOCK_FRAMES, self._frames - self._position)
         samples: Floats = self._sound.read(count, "float32", always_2d=True)
         return samples
 
@@ -193,9 +198,19 @@ def _open(opened: int | Path | BinaryIO, file: BinaryIO, stack: ExitStack) -> So
     return SoundDecoder(sound, file) if sound.frames else None
 
 
+def _frames_of(sound: soundfile.SoundFile) -> int:
+    """Returns the number of frames. In a W64 file, libsndfile counts later chunks as samples."""
+    if sound.format == "W64" and sound.subtype.startswith(_PLAIN_CODINGS):
+        sizes = re.search(r"Block Align +: (\d+).*?^data : (\d+)\n", sound.extra_info, re.S | re.M)
+        # The size counts the chunk's own 24-byte header. A recorder that died has left no more.
+        if sizes and (stated := (int(sizes[2]) - 24) // max(int(sizes[1]), 1)) > 0:
+            return int(min(sound.frames, stated))
+    return int(sound.frames)
+
+
 def _claimed_seconds(sound: soundfile.SoundFile, file: BinaryIO) -> float | None:
     """Returns the length that the header states, or None if it states none."""
-    frames = sound.frames
+    frames: float = _frames_of(sound)
     if frames == _UNKNOWN_FRAMES or (_is_mpeg(sound) and not states_length(file)):
         return None
     if sound.format == "NIST" and (
@@ -209,6 +224,14 @@ def _claimed_seconds(sound: soundfile.SoundFile, file: BinaryIO) -> float | None
         if claimed > present + 8 and present and not is_placeholder(claimed):
             frames = max(frames, sound.frames * claimed / present)
     return float(frames / sound.samplerate)
+
+
+def _logs_damage(sound: soundfile.SoundFile) -> bool:
+    if sound.format in _LOGGED_FRAMES:
+        counts = re.findall(_LOGGED_FRAMES[sound.format], sound.extra_info)
+        # A MIDI sample dump is padded to whole blocks, of up to 60 samples.
+        return bool(counts) and abs(int(counts[-1]) - sound.frames) > 60
+    return bool(_DAMAGE.search(sound.extra_info))
 
 
 def _is_mpeg(sound: soundfile.SoundFile) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from ...errors import AudioError
-from .headers import Part, find, is_placeholder, read_at, size_of
+from .headers import Part, end_of_id3, find, is_placeholder, read_at, size_of
 
 # The format tags of a WAV's `fmt ` chunk. An extensible header gives the real tag further on.
 INTEGERS, FLOATS = 1, 3
@@ -17,7 +17,7 @@ _EXTENSIBLE = 0xFFFE
 _SIZE_IS_IN_DS64 = 0xFFFFFFFF
 # A chunk's name and size. A chunk of odd size should be followed by a zero byte, but that byte is
 # often missing or has another value.
-_CHUNK_HEADER = re.compile(rb"[^A-Za-z_]?(?!RIFF)([A-Za-z_][\w ]{3})(....)", re.S)
+_CHUNK_HEADER = re.compile(rb"[^A-Za-z_]??(?!RIFF)([A-Za-z_][\w ]{3}|\(c\) )(....)", re.S)
 _MAX_CHUNKS = 1000
 # How many bytes to search for the start of another WAV that was joined on. Such parts are typically
 # synthesised sentences, which are far shorter than this.
@@ -108,19 +108,18 @@ def joined_wavs(file: BinaryIO) -> list[Part]:
 
     An ordinary WAV gives one part. RF64 and other formats give none.
     """
-    size, parts, start = size_of(file), [], 0
+    size, parts, start = size_of(file), [], end_of_id3(file)
     while read_at(file, start, 4) == b"RIFF" and (wav := wav_header(file, start)):
         if not wav.data.size or is_placeholder(wav.data.size):
-            end = _next_wav(file, wav.data.start, wav.data.start + _LONGEST_STREAMED_PART)
+            end = _next_wav(file, wav.data.start)
         else:
-            search_from = _end_of_last_chunk(file, wav.data.end)
-            end = _next_wav(file, search_from, search_from + _LONGEST_STREAMED_PART)
+            end = _next_wav(file, _end_of_last_chunk(file, wav.data.end))
         if not is_empty(file, wav, end or size):
             parts.append(Part(start, end or size))
         if not end:
             return parts
         start = end
-    return [*parts, Part(start, size)] if start else []
+    return [*parts, Part(start, size)] if start > end_of_id3(file) else []
 
 
 def end_of_chunks(wav: BinaryIO, position: int = 12) -> int:
@@ -134,11 +133,8 @@ def is_tag_at(file: BinaryIO, offset: int) -> bool:
     return bool(re.match(rb"\0?(ID3|APETAGEX)", read_at(file, offset, 9)))
 
 
-def _next_wav(file: BinaryIO, start: int, end: int) -> int | None:
-    found = find(file, b"RIFF", start, end)
-    while found and read_at(file, found + 8, 4) != b"WAVE":
-        found = find(file, b"RIFF", found + 1, end)
-    return found
+def _next_wav(file: BinaryIO, start: int) -> int | None:
+    return find(file, rb"RIFF....WAVE", start, start + _LONGEST_STREAMED_PART)
 
 
 def _end_of_last_chunk(wav: BinaryIO, position: int) -> int:

@@ -45,7 +45,9 @@ def read_subtitles(source: ListFile) -> Iterator[Segment]:
     for number, cue in enumerate(cues, 1):
         if not (words := (html.unescape(cue.text) if kind == "vtt" else cue.text).strip()):
             continue  # The cue holds only tags.
-        labels = {"text": words} | ({"speaker": cue.voice} if cue.voice else {})
+        # `cue.voice` gives only a voice that opens the cue.
+        voices = dict.fromkeys(map(html.unescape, cue.VOICE_SPAN_PATTERN.findall(cue.raw_text)))
+        labels = {"text": words} | ({"speaker": ", ".join(voices)} if voices else {})
         with source.at(number, "cue"):
             start, end = (round(time_in(time), 3) for time in (cue.start, cue.end))
             yield source.segment(audio, start, end, labels=labels)

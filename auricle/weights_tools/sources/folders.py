@@ -83,7 +83,17 @@ class Folder(ABC):
         if any(isinstance(entry, dict) for entry in symbols.values()):
             # MMS has a vocabulary for each language. Its tokenizer's config names the default.
             language_symbols = symbols.get(str(language or self.tokenizer().get("target_lang")))
-            return language_symbols if isinstance(language_symbols, dict) else {}
+            if not isinstance(language_symbols, dict):
+                return {}
+            # A language's own symbols come before added ones. Labels are part of the digest that a
+            # job records, so the sentence marks, which CTC is never trained to give, stay out.
+            added = self._tokenizer_file("added_tokens.json")
+            ids = list(language_symbols.values())
+            return {
+                text: number
+                for text, number in added.items()
+                if number not in ids and text not in ("<s>", "</s>")
+            } | language_symbols
         # A single vocabulary belongs to the checkpoint's own head, and not to a language adapter.
         if language:
             return {}
