@@ -28,6 +28,8 @@ encoder = auricle.load(model, device="cpu", precision=precision)
 digest = hashlib.sha256()
 short = {"window": 2, "overlap": 0.5, "lookahead": 0, "end": 5, "padding": 0}
 spans = {"spans": [(0.2, 0.9), (0.5, 1.5)], "pool": "stats", "end": 30}
+if "center" in (encoder.encode.__doc__ or ""):
+    spans["center"] = False  # Commits that lack the option do not centre.
 for options in ({"layers": "all", "end": 40, "overlap": 0, "lookahead": 0}, short, spans):
     for features in encoder.encode_many([*files, window], sample_rate=16000, **options):
         digest.update(features.data)

@@ -164,7 +164,7 @@ their projects' layouts, but were not written by those projects.
 | RTTM | Each `SPEAKER` line | `speaker` |
 | CTM | Each word | `text`, `confidence` |
 | TextGrid, long or short | Each interval with a text, in every interval tier | `tier`, `text` |
-| SRT, WebVTT | Each cue with a text | `text` without tags; `speaker` from its `<v>` tags, with commas between |
+| SRT, WebVTT | Each cue with a text | `text` without tags; `speaker` from all its `<v>` tags |
 | Whisper's JSON | Each of its `segments` | All other fields but `id`, `seek` and `tokens` |
 | Audacity's labels (`.txt`) | Each label | `text` |
 
