@@ -68,8 +68,9 @@ def apple_machines() -> list[str]:
 
 
 table = runpy.run_path(str(TABLE))
-libraries = [
-    library(
+# Instruction sets may share a library, which is then built once.
+by_name = {
+    isa.library(variant): library(
         isa.library(variant),
         list(variant.sources()),
         isa.feature_flags() + isa.variant_flags(variant),
@@ -77,8 +78,9 @@ libraries = [
     )
     for machine in apple_machines() or [""]
     for isa in table["for_machine"](machine)
-    for variant in dict.fromkeys(isa.variants.values())
-]
+    for variant in isa.variants.values()
+}
+libraries = list(by_name.values())
 if libraries:
     libraries.append(library("libcpu_features", ["cpu_features.c"], []))
 

@@ -3,6 +3,8 @@
 setup.py runs this file on its own, so it imports nothing from the package.
 """
 
+from __future__ import annotations
+
 import platform
 from typing import NamedTuple
 
@@ -12,14 +14,14 @@ class Tile(NamedTuple):
 
     A tile is `rows` high and `vectors` SIMD vectors wide, and its sums are kept in registers. The
     loop is unrolled `steps` times. With `is_matrix`, the loop runs on AMX, Intel's matrix unit.
-    With `is_crossed`, it uses Winograd's inner product (src/tile_crossed.h), for int16 only.
+    The first `crossed` vectors use Winograd's inner product (src/tile_crossed.h), for int16 only.
     """
 
     rows: int
     vectors: int
     steps: int
     is_matrix: bool = False
-    is_crossed: bool = False
+    crossed: int = 0
 
 
 class Variant(NamedTuple):
@@ -41,6 +43,7 @@ class InstructionSet(NamedTuple):
     A set with no int8 library has no "draft" variant, and runs that level as "fast".
     `features` are spelled as in the compiler's flags and in src/cpu_features.c.
     `has_coarse_draft` means that "draft" sums in 16 bits, and so cannot use all of int8's range.
+    A set with a `base` is that instruction set with other tiles, for the CPUs that `cpu` names.
     """
 
     name: str
@@ -48,9 +51,17 @@ class InstructionSet(NamedTuple):
     features: tuple[str, ...]
     variants: dict[str, Variant]
     has_coarse_draft: bool = False
+    base: InstructionSet | None = None
+    cpu: str = ""
 
     def library(self, variant: Variant) -> str:
+        if self.base and variant in self.base.variants.values():
+            return self.base.library(variant)
         return f"lib{self.name}_{variant.format}"
+
+    def needs(self) -> tuple[str, ...]:
+        """Lists what src/cpu_features.c must find in a CPU that runs these kernels."""
+        return (*self.features, self.cpu) if self.cpu else self.features
 
     def feature_flags(self) -> list[str]:
         if self.machine == "aarch64" and self.features:
@@ -64,7 +75,7 @@ class InstructionSet(NamedTuple):
             if getattr(variant, use)
             for size, count in getattr(variant, use)._asdict().items()
         ]
-        return [f"-DISA={self.name}", f"-DFORMAT={variant.format}", *tiles]
+        return [f"-DISA={(self.base or self).name}", f"-DFORMAT={variant.format}", *tiles]
 
 
 # The sources that all variants share.
@@ -112,9 +123,15 @@ _NOT_UNROLLED = Tile(12, 2, 1)
 # These two tiles are for AVX2. A crossed tile has fewer rows, because it holds two words of each
 # column in registers. _RUNS is for int8. Its eight steps cover one run, which is the 32 values that
 # src/int8_runs.h sums in 16 bits.
-_CROSSED, _RUNS = Tile(4, 2, 8, is_crossed=True), Tile(6, 2, 8)
+_CROSSED, _RUNS = Tile(4, 2, 8, crossed=2), Tile(6, 2, 8)
 _MATRIX = Tile(16, 2, 1, is_matrix=True)
+# Zen 5 runs four vector operations a cycle, of which two may multiply. These tiles cross enough of
+# their vectors to fill all four.
+_WIDE_CROSSED, _MIDDLING_CROSSED = Tile(5, 4, 2, crossed=2), Tile(6, 3, 4, crossed=2)
 
+_AVX512_VNNI = InstructionSet(
+    "avx512vnni", "x86_64", _VNNI, _variants(_WIDE, _MIDDLING, _WIDE, convolution=_TALL)
+)
 # Fastest first.
 INSTRUCTION_SETS = (
     InstructionSet(
@@ -123,9 +140,17 @@ INSTRUCTION_SETS = (
         (*_VNNI, "amx-int8", "amx-tile"),
         _variants(_MATRIX, _MATRIX, _MATRIX) | {"exact": Variant("f32", _WIDE, _TALL, _TALL)},
     ),
-    InstructionSet(
-        "avx512vnni", "x86_64", _VNNI, _variants(_WIDE, _MIDDLING, _WIDE, convolution=_TALL)
+    _AVX512_VNNI._replace(
+        name="zen5",
+        variants=_AVX512_VNNI.variants
+        | {
+            "fine": Variant("int16_fine", _WIDE_CROSSED, _MIDDLING),
+            "fast": Variant("int16", _WIDE_CROSSED, _MIDDLING_CROSSED),
+        },
+        base=_AVX512_VNNI,
+        cpu="zen5",
     ),
+    _AVX512_VNNI,
     InstructionSet("avx512", "x86_64", _AVX512, _variants(_NOT_UNROLLED, _NOT_UNROLLED)),
     InstructionSet("avxvnni", "x86_64", (*_AVX2, "avxvnni"), _variants(_SMALL, _SMALL, _SMALL)),
     InstructionSet(

@@ -120,7 +120,7 @@ def runnable_instruction_sets(folder: Path = _FOLDER, only: str = "") -> list[In
     cpu_has = ctypes.CDLL(str(folder / "libcpu_features.so")).auricle_cpu_has
     cpu_has.argtypes, cpu_has.restype = [ctypes.c_char_p], ctypes.c_bool
     tried = [isa for isa in built if only in ("", isa.name)]
-    return [isa for isa in tried if all(cpu_has(feature.encode()) for feature in isa.features)]
+    return [isa for isa in tried if all(cpu_has(feature.encode()) for feature in isa.needs())]
 
 
 @cache

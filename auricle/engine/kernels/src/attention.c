@@ -66,7 +66,12 @@ int64_t auricle_attention_scratch_words(const attention_args *args) {
 
 INLINE void score_tile(bool add, const key_tile *keys, const word *queries,
                        per_query *restrict scores, per_query top) {
-    const left_operand left = {*keys->words, TILE_ROWS, COUNT(*keys->words), 1, false, NULL};
+    const left_operand left = {.words = *keys->words,
+                               .rows = TILE_ROWS,
+                               .row_step = COUNT(*keys->words),
+                               .word_step = 1,
+                               .offsets = keys->offsets,
+                               .offset_step = 1};
     tile sums;
     sum_products(left, queries, COUNT(*keys->words), NULL, sums);
     FOR_EACH_ROW_OF(left) FOR_EACH_VECTOR {
@@ -177,7 +182,7 @@ NOT_INLINE void weigh_span(attention_scratch *s, query_panel *panel, int64_t key
             total += (x[0] + x[1]) + (x[2] + x[3]);
         }
         /* No weight exceeds 1, so their sum bounds the sum of their squares. */
-        factors[vector] = lane_factors(splat(1), total);
+        factors[vector] = lane_factors(splat(1), total, RIGHT);
 
         /* Rescales the earlier sums and the new weights to the higher of their two top scores. */
         const floats higher = maximum(panel->top[vector], top);
@@ -194,12 +199,25 @@ NOT_INLINE void weigh_span(attention_scratch *s, query_panel *panel, int64_t key
                 s->scores[i * SOFTMAX_WEIGHTS_PER_WORD + key][vector];
             s->scores[i][vector] = (floats)encode_lanes(weights, factors[vector]);
         }
+    if (TILE_IS_CROSSED) {
+        per_query offsets = {0};
+        for (int64_t i = 0; i < weight_words(keys); i += 2)
+            FOR_EACH_VECTOR if (vector < TILE_CROSSED) add_crossing_offsets(
+                offsets + vector, (ints)s->scores[i][vector], (ints)s->scores[i + 1][vector]);
+        memcpy(s->scores[weight_words(keys)], offsets, sizeof offsets);
+    }
     part_bytes((word *)s->scores, weight_words(keys), TILE_COLUMNS);
 }
 
 INLINE void mix_tile(int rows, const word *values, const attention_scratch *s, int64_t words,
                      per_query *restrict sums) {
-    const left_operand left = {values + TILE_ROWS, rows, 1, TILE_ROWS, true, NULL};
+    const left_operand left = {.words = values + VALUE_NOTES * TILE_ROWS,
+                               .rows = rows,
+                               .row_step = 1,
+                               .word_step = TILE_ROWS,
+                               .is_softmax = true,
+                               .offsets = values + TILE_ROWS,
+                               .offset_step = 1};
     tile mixed;
     sum_products(left, (const word *)s->scores, words, NULL, mixed);
     FOR_EACH_ROW_OF(left) FOR_EACH_VECTOR {

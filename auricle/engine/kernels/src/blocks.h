@@ -43,8 +43,12 @@ static void clear_to_tile_end(int64_t depth, int64_t rows, block *block) {
  */
 INLINE void multiply_chunk(bool add, const row_chunk *rows, const word *chunk, int64_t words,
                            wanted_memory *wanted, float *restrict result) {
-    const left_operand left = {rows->words, TILE_ROWS, WORDS_OF(row_chunk),
-                               1,           false,     rows->notes.offsets};
+    const left_operand left = {.words = rows->words,
+                               .rows = TILE_ROWS,
+                               .row_step = WORDS_OF(row_chunk),
+                               .word_step = 1,
+                               .offsets = rows->notes.offsets,
+                               .offset_step = WORDS_OF(row_chunk)};
     tile sums;
     sum_products(left, chunk, words, wanted, sums);
     FOR_EACH_ROW_OF(left) FOR_EACH_VECTOR {

@@ -39,6 +39,10 @@ EXPORT bool auricle_cpu_has(const char *feature) {
         return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 5 & 1);
     if (!strcmp(feature, "avxvnni"))
         return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
+    /* Zen 5 is AMD's family 26, which is 15 plus the extended family. */
+    if (!strcmp(feature, "zen5"))
+        return __builtin_cpu_is("amd") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
+               15 + (eax >> 20 & 255) >= 26;
 #ifdef __linux__
     /* A process must ask Linux for the AMX registers. A forked child inherits the permission. */
     enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };

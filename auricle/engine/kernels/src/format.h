@@ -77,7 +77,7 @@ INLINE chunk_notes encode_steps(const float *values, int64_t depth, enum side si
 /* These two functions quantise the operands of attention's second matmul, weights times values.
  * There each lane holds a different row, and each vector holds one value of every row. lane_factors
  * gives each row's multiplier, from its peak and its sum of (value / peak)^2. */
-INLINE floats lane_factors(floats peak, floats relative_squares);
+INLINE floats lane_factors(floats peak, floats relative_squares, enum side side);
 INLINE ints encode_lanes(const floats values[SOFTMAX_WEIGHTS_PER_WORD], floats factors);
 
 /* Multiplies the word in `a` by a row of words, and adds the products to a row of sums.

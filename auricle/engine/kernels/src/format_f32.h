@@ -13,8 +13,8 @@ INLINE chunk_notes encode_steps(const float *values, int64_t depth, enum side si
     return (chunk_notes){.scale = 1};
 }
 
-INLINE floats lane_factors(floats peak, floats relative_squares) {
-    (void)peak, (void)relative_squares;
+INLINE floats lane_factors(floats peak, floats relative_squares, enum side side) {
+    (void)peak, (void)relative_squares, (void)side;
     return splat(1);
 }
 

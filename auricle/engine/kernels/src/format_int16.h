@@ -8,16 +8,6 @@
 #define DEPTH_STEP (2 * LANES * (TILE_IS_MATRIX ? 2 : 1))
 #include "pairs.h"
 
-/* A crossed tile (tile_crossed.h) adds a left value to a right value, and the sum must fit in
- * int16. Weights have fewer outliers than activations, so they get the smaller share of the range.
- */
-#define MAX_CROSSED_WEIGHT 13000.0f
-
-INLINE float largest_element(enum side side) {
-    if (!TILE_IS_CROSSED) return MAX_ELEMENT;
-    return side == RIGHT ? MAX_CROSSED_WEIGHT : MAX_ELEMENT - MAX_CROSSED_WEIGHT;
-}
-
 typedef struct {
     float peak, squares;
 } extent;
@@ -58,7 +48,7 @@ INLINE chunk_notes encode_steps(const float *values, int64_t depth, enum side si
     }
     part_bytes(words, depth / 2, 1);
 #if TILE_IS_CROSSED
-    notes.offsets[0] = -products_of_neighbours(words, depth / 2);
+    notes.offsets[0] = crossing_offset(words, depth / 2);
 #endif
     return notes;
 }

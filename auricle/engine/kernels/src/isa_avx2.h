@@ -24,16 +24,9 @@ INLINE void add_pair_products(running_sum sums[TILE_VECTORS], ints a, const ints
     if (TILE_VECTORS % 2) sums[TILE_VECTORS - 1].lanes += pair_products(a, b[TILE_VECTORS - 1]);
 }
 
-/* Sums the products of each even word with the next word: the a0 a1 term of tile_crossed.h. The sum
- * is at most half the squared norm, so it fits in int32. */
-INLINE int32_t products_of_neighbours(const word *words, int64_t count) {
-    ints sums = {0};
-    for (int64_t i = 0; i < count; i += LANES)
-        sums += pair_products((ints)load(words + i), (ints)exchange_lanes(load(words + i), 1));
-    return sums[0] + sums[2] + sums[4] + sums[6];
-}
+#if TILE_IS_CROSSED
+_Static_assert(TILE_CROSSED == 2 && TILE_VECTORS == 2, "two vectors are crossed at a time");
 
-/* Adds (a0 + b1) (a1 + b0) to the sums of two vectors of columns. See tile_crossed.h. */
 INLINE void add_crossed_products(ints sums[2], ints a0, ints a1, const ints b0[2],
                                  const ints b1[2]) {
     ints x, y;
@@ -46,6 +39,7 @@ INLINE void add_crossed_products(ints sums[2], ints a0, ints a1, const ints b0[2
             : [b00] "x"(b0[0]), [b01] "x"(b0[1]), [b10] "x"(b1[0]), [b11] "x"(b1[1])
             : "memory");
 }
+#endif
 
 /* Without VNNI, the products of bytes are summed in 16 bits: see int8_runs.h. The offset makes the
  * left operand unsigned. An offset under 128 lets the right operand use larger integers. */

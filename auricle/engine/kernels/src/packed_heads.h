@@ -26,15 +26,20 @@ _Static_assert(SPAN_KEYS % SPAN_STEP == 0, "a span's weights are padded to whole
 /* One chunk of TILE_ROWS keys. */
 typedef struct {
     word words[TILE_ROWS][KEY_DEPTH / VALUES_PER_WORD];
-    float scales[ROUND_UP(TILE_ROWS, 16)];
-} key_tile;
+    float scales[TILE_ROWS];
+    word offsets[TILE_IS_CROSSED * TILE_ROWS];
+} __attribute__((aligned(LINE_WORDS * sizeof(word)))) key_tile;
 
 /* Returns how many words hold one query's softmax weights, or one channel's values, for `keys`. */
 INLINE int64_t weight_words(int64_t keys) {
     return round_up(keys, SPAN_STEP) / SOFTMAX_WEIGHTS_PER_WORD;
 }
-/* A value tile holds TILE_ROWS channels of a span: their scales, then their words, interleaved. */
-INLINE int64_t value_tile_words(int64_t keys) { return (1 + weight_words(keys)) * TILE_ROWS; }
+/* A value tile holds TILE_ROWS channels of a span: their scales, their offsets if the tile is
+ * crossed, and then their words, interleaved. */
+#define VALUE_NOTES (1 + TILE_IS_CROSSED)
+INLINE int64_t value_tile_words(int64_t keys) {
+    return (VALUE_NOTES + weight_words(keys)) * TILE_ROWS;
+}
 
 INLINE int64_t key_chunks(const attention_args *args) {
     return parts_of(args->head_width, KEY_DEPTH);
@@ -110,8 +115,10 @@ static void pack_keys(const attention_args *args, const float *centred, int64_t 
         for (int64_t chunk = 0; chunk < chunks; chunk++) {
             const float *from = centred + (smaller(key, count - 1) * chunks + chunk) * KEY_DEPTH;
             key_tile *to = tiles + key / TILE_ROWS * chunks + chunk;
-            to->scales[key % TILE_ROWS] =
-                encode_steps(from, KEY_DEPTH, LEFT, to->words[key % TILE_ROWS]).scale;
+            const chunk_notes notes =
+                encode_steps(from, KEY_DEPTH, LEFT, to->words[key % TILE_ROWS]);
+            to->scales[key % TILE_ROWS] = notes.scale;
+            if (TILE_IS_CROSSED) to->offsets[key % TILE_ROWS] = notes.offsets[0];
         }
 }
 
@@ -128,13 +135,21 @@ INLINE void turn_into_squares(word *interleaved, int64_t words) {
         transpose_square(square, LANES, square, LANES);
 }
 
+/* Adds two neighbouring words' share of each lane's offset, if the tile is crossed. */
+INLINE void add_crossing_offsets(void *offsets, ints even, ints odd) {
+    (void)offsets, (void)even, (void)odd;
+#if TILE_IS_CROSSED
+    store(offsets, (floats)((ints)load(offsets) - pair_products(even, odd)));
+#endif
+}
+
 static void pack_values(const attention_args *args, float *centred, int64_t count, word *tiles) {
     const int64_t width = args->head_width, stride = centred_stride(args);
     const int64_t words = weight_words(count), tile_words = value_tile_words(count);
     memset(centred + count * stride, 0,
            (words * SOFTMAX_WEIGHTS_PER_WORD - count) * stride * sizeof(float));
     floats factors[MAX_HEAD_WIDTH / LANES];
-    word encoded[MAX_HEAD_WIDTH + TILE_ROWS] = {0};
+    word encoded[MAX_HEAD_WIDTH + TILE_ROWS] = {0}, offsets[MAX_HEAD_WIDTH + TILE_ROWS] = {0};
 
     for (int64_t first = 0; first < width; first += GROUP_FLOATS) {
         floats peaks[GROUP], to_unit[GROUP], squares[GROUP];
@@ -147,7 +162,7 @@ static void pack_values(const attention_args *args, float *centred, int64_t coun
                 const floats relative = load(row + g * LANES) * to_unit[g];
                 squares[g] = multiply_add(relative, relative, squares[g]);
             }
-        FOR_GROUP factors[first / LANES + g] = lane_factors(peaks[g], squares[g]);
+        FOR_GROUP factors[first / LANES + g] = lane_factors(peaks[g], squares[g], LEFT);
         FOR_GROUP store(encoded + first + g * LANES, 1 / factors[first / LANES + g]);
     }
     deal_words(encoded, width, tiles, tile_words);
@@ -157,10 +172,14 @@ static void pack_values(const attention_args *args, float *centred, int64_t coun
             floats values[SOFTMAX_WEIGHTS_PER_WORD];
             UNROLLED for (int key = 0; key < SOFTMAX_WEIGHTS_PER_WORD; key++) values[key] =
                 load(centred + key * stride + channel);
-            store(encoded + channel, (floats)encode_lanes(values, factors[channel / LANES]));
+            const ints pairs = encode_lanes(values, factors[channel / LANES]);
+            if (i % 2)
+                add_crossing_offsets(offsets + channel, (ints)load(encoded + channel), pairs);
+            store(encoded + channel, (floats)pairs);
         }
-        deal_words(encoded, width, tiles + (1 + i) * TILE_ROWS, tile_words);
+        deal_words(encoded, width, tiles + (VALUE_NOTES + i) * TILE_ROWS, tile_words);
     }
+    if (TILE_IS_CROSSED) deal_words(offsets, width, tiles + TILE_ROWS, tile_words);
     if (!TILE_IS_MATRIX) return;
     for (int64_t tile = 0; tile < parts_of(width, TILE_ROWS); tile++)
         turn_into_squares(tiles + tile * tile_words + TILE_ROWS, words);

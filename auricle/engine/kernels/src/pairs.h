@@ -20,8 +20,31 @@ INLINE ints total_of_pairs(running_sum sum);
 #define MAX_ELEMENT 32767.0f
 _Static_assert(CHUNK_DEPTH <= 80 * 80, "rounding would carry a chunk's norm past 46,340");
 
-INLINE floats lane_factors(floats peak, floats relative_squares) {
-    return minimum(splat(MAX_ELEMENT), MAX_NORM / square_root(relative_squares)) / peak;
+/* A crossed tile (tile_crossed.h) adds a left value to a right value, and the sum must fit in
+ * int16. A layer's weights have fewer outliers than its input, so they get less of the range. */
+#define MATMUL_RIGHT_RANGE 13000.0f
+#define ATTENTION_RIGHT_RANGE 16384.0f
+
+INLINE float largest_element(enum side side) {
+    const float right = TILE_RIGHT_RANGE;
+    return !TILE_IS_CROSSED ? MAX_ELEMENT : side == RIGHT ? right : MAX_ELEMENT - right;
+}
+
+#if TILE_IS_CROSSED
+/* Returns the offset of a row of `count` words: minus the products of each even word with the next.
+ * Their sum is at most half the squared norm, so it fits in int32. */
+INLINE int32_t crossing_offset(const word *words, int64_t count) {
+    ints sums = {0};
+    for (int64_t i = 0; i < count; i += LANES)
+        sums -= pair_products((ints)load(words + i), (ints)exchange_lanes(load(words + i), 1));
+    UNROLLED for (int step = 2; step < LANES; step *= 2) sums +=
+        (ints)exchange_lanes((floats)sums, step);
+    return sums[0];
+}
+#endif
+
+INLINE floats lane_factors(floats peak, floats relative_squares, enum side side) {
+    return minimum(splat(largest_element(side)), MAX_NORM / square_root(relative_squares)) / peak;
 }
 
 INLINE ints encode_lanes(const floats values[2], floats factors) {

@@ -12,7 +12,8 @@ typedef struct {
     const word *words;
     int rows, row_step, word_step;
     bool is_softmax;     /* attention's second matmul, whose right operand has no notes */
-    const word *offsets; /* each row's offset, `row_step` apart; for crossed tiles only */
+    const word *offsets; /* each row's offset, for crossed tiles only */
+    int offset_step;
 } left_operand;
 
 /* clang unrolls a loop before it inlines it, and so needs a bound that it knows by then. */
