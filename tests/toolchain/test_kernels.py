@@ -102,6 +102,11 @@ def test_the_matrix_unit_emulated_under_sanitizers(level, tmp_path):
     check("clang", "amx", ISAS["amx"].variants[level], flags, tmp_path, 8)
 
 
+def test_zen5s_crossed_tiles_emulated_under_sanitizers(tmp_path):
+    flags = SANITIZERS + flags_to_run("zen5", is_emulated=True)
+    check("clang", "zen5", ISAS["zen5"].variants["fast"], flags, tmp_path, 8)
+
+
 @pytest.mark.parametrize("name", X86)
 def test_the_installed_libraries(name, tmp_path):
     if ISAS[name] not in library.runnable_instruction_sets():
@@ -163,7 +168,9 @@ def test_a_tile_that_the_code_cannot_take_does_not_compile(tile, complaint):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize(
-    ("name", "level"), [v for v in variants_of(*X86) if v[0] != "amx" and v[1] != "fine"]
+    ("name", "level"),
+    [v for v in variants_of(*X86) if v[0] not in ("amx", "zen5") and v[1] != "fine"]
+    + [("zen5", "fast")],
 )
 def test_the_innermost_loop_stays_in_registers(compiler, name, level):
     flags_to_run(name)
@@ -182,7 +189,7 @@ def test_the_innermost_loop_stays_in_registers(compiler, name, level):
 
 def test_every_feature_can_be_asked_for():
     known = (FOLDER / "cpu_features.c").read_text()
-    assert all(f'"{feature}"' in known for isa in INSTRUCTION_SETS for feature in isa.features)
+    assert all(f'"{feature}"' in known for isa in INSTRUCTION_SETS for feature in isa.needs())
 
 
 @pytest.mark.parametrize(("level", "budget"), [("fast", 1.5e-3), ("draft", 3e-2)])

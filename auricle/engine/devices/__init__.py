@@ -30,8 +30,8 @@ On a CPU with Auricle's own kernels, which is the usual case:
 
 - `exact` uses float32.
 - `fast` uses int16. A few layers that are sensitive to rounding use higher precision.
-- `draft` uses int8 with the `amx`, `avx512vnni`, `avxvnni`, `avx2` and `neondot` kernels. With the
-  `avx512` and `neon` kernels, `draft` is the same as `fast`.
+- `draft` uses int8 with the `amx`, `zen5`, `avx512vnni`, `avxvnni`, `avx2` and `neondot` kernels.
+  With the `avx512` and `neon` kernels, `draft` is the same as `fast`.
 
 On a CPU without Auricle's kernels, ggml's ops run, and all three precisions use float32.
 
@@ -57,6 +57,8 @@ The environment variable `AURICLE_KERNELS` overrides the choice:
 
 - `auto` is the default.
 - `amx`, `avx512vnni`, `avx512`, `avxvnni` and `avx2` force that x86-64 instruction set.
+- `zen5` is AVX-512 VNNI as tuned for AMD's Zen 5, and runs only on that CPU and its successors. It
+  rounds differently in `fast`. To get the same bits there as on a Xeon, force `avx512vnni`.
 - `neondot` (NEON with the dot-product extension) and `neon` force that Arm instruction set.
 - `stock` turns Auricle's kernels off, and uses ggml's ops on every device.
 - `cuda` turns on Auricle's CUDA kernels, and leaves the CPU's choice automatic.

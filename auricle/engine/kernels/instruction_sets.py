@@ -3,8 +3,6 @@
 setup.py runs this file on its own, so it imports nothing from the package.
 """
 
-from __future__ import annotations
-
 import platform
 from typing import NamedTuple
 
@@ -51,7 +49,7 @@ class InstructionSet(NamedTuple):
     features: tuple[str, ...]
     variants: dict[str, Variant]
     has_coarse_draft: bool = False
-    base: InstructionSet | None = None
+    base: "InstructionSet | None" = None
     cpu: str = ""
 
     def library(self, variant: Variant) -> str:
@@ -127,7 +125,7 @@ _CROSSED, _RUNS = Tile(4, 2, 8, crossed=2), Tile(6, 2, 8)
 _MATRIX = Tile(16, 2, 1, is_matrix=True)
 # Zen 5 runs four vector operations a cycle, of which two may multiply. These tiles cross enough of
 # their vectors to fill all four.
-_WIDE_CROSSED, _MIDDLING_CROSSED = Tile(5, 4, 2, crossed=2), Tile(6, 3, 4, crossed=2)
+_WIDE_CROSSED, _MIDDLING_CROSSED = Tile(5, 4, 2, crossed=3), Tile(6, 3, 4, crossed=2)
 
 _AVX512_VNNI = InstructionSet(
     "avx512vnni", "x86_64", _VNNI, _variants(_WIDE, _MIDDLING, _WIDE, convolution=_TALL)

@@ -166,6 +166,16 @@ INLINE void weigh_group(floats below_top[GROUP], enum accuracy accuracy) {
     raise_two(below_top, accuracy);
 }
 
+/* Stores each query's offset after its encoded weights, where a crossed tile looks for it. */
+INLINE void append_offsets(per_query *words, int64_t count) {
+    ints offsets[TILE_VECTORS] = {0};
+    for (int64_t i = 0; i < count; i += 2) FOR_EACH_VECTOR {
+            if (vector < TILE_CROSSED)
+                offsets[vector] += part_of_offset(words[i][vector], words[i + 1][vector]);
+        }
+    memcpy(words[count], offsets, sizeof offsets);
+}
+
 /* Turns the span's scores into softmax weights, encoded for the matmul with the values. */
 NOT_INLINE void weigh_span(attention_scratch *s, query_panel *panel, int64_t keys) {
     const int64_t padded = round_up(round_up(keys, SPAN_STEP), GROUP);
@@ -199,13 +209,7 @@ NOT_INLINE void weigh_span(attention_scratch *s, query_panel *panel, int64_t key
                 s->scores[i * SOFTMAX_WEIGHTS_PER_WORD + key][vector];
             s->scores[i][vector] = (floats)encode_lanes(weights, factors[vector]);
         }
-    if (TILE_IS_CROSSED) {
-        per_query offsets = {0};
-        for (int64_t i = 0; i < weight_words(keys); i += 2)
-            FOR_EACH_VECTOR if (vector < TILE_CROSSED) add_crossing_offsets(
-                offsets + vector, (ints)s->scores[i][vector], (ints)s->scores[i + 1][vector]);
-        memcpy(s->scores[weight_words(keys)], offsets, sizeof offsets);
-    }
+    if (TILE_IS_CROSSED) append_offsets(s->scores, weight_words(keys));
     part_bytes((word *)s->scores, weight_words(keys), TILE_COLUMNS);
 }
 

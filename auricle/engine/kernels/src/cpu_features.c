@@ -39,7 +39,7 @@ EXPORT bool auricle_cpu_has(const char *feature) {
         return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 5 & 1);
     if (!strcmp(feature, "avxvnni"))
         return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
-    /* Zen 5 is AMD's family 26, which is 15 plus the extended family. */
+    /* Zen 5 and its successors are AMD's families from 26 on: 15 plus the extended family. */
     if (!strcmp(feature, "zen5"))
         return __builtin_cpu_is("amd") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
                15 + (eax >> 20 & 255) >= 26;

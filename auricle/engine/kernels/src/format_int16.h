@@ -47,9 +47,7 @@ INLINE chunk_notes encode_steps(const float *values, int64_t depth, enum side si
         store(words + i / 2, (floats)encode_lanes(pair, factor));
     }
     part_bytes(words, depth / 2, 1);
-#if TILE_IS_CROSSED
-    notes.offsets[0] = crossing_offset(words, depth / 2);
-#endif
+    if (TILE_IS_CROSSED) notes.offsets[0] = offset_of_row(words, depth / 2);
     return notes;
 }
 

@@ -9,7 +9,7 @@
 
 /* When a matmul has few rows, a thread encodes them once and keeps them for its later tasks. These
  * two limits bound the number and the size of the kept rows, but one block is always allowed. */
-#define MOST_HELD_ROWS 192
+#define MOST_HELD_ROWS 200
 #define MOST_HELD_WORDS (3 << 17)
 /* Each task then takes a slab of about this many words of weights, which stays in the cache while
  * every block of rows is multiplied by it. */
@@ -126,16 +126,16 @@ static void multiply_rows(const matmul_args *args, const matmul_task *task, int6
     for (int64_t b = 0; b < blocks; b++) {
         const int64_t first = start_of_part(encoded, blocks, b);
         block_matmul product = {.rows = start_of_part(encoded, blocks, b + 1) - first,
-                                 .columns = task->end_column - task->first_column,
-                                 .depth = depth,
-                                 .panels = args->panels +
-                                           task->group * matrix_words(outputs, depth) +
-                                           matrix_words(task->first_column, depth),
-                                 .bias = args->bias ? args->bias + channel : NULL,
-                                 .finish = &args->finish,
-                                 .offset = (task->first_row + first) * args->output_width + channel,
-                                 .stride = args->output_width,
-                                 .copies = task->rows / encoded};
+                                .columns = task->end_column - task->first_column,
+                                .depth = depth,
+                                .panels = args->panels +
+                                          task->group * matrix_words(outputs, depth) +
+                                          matrix_words(task->first_column, depth),
+                                .bias = args->bias ? args->bias + channel : NULL,
+                                .finish = &args->finish,
+                                .offset = (task->first_row + first) * args->output_width + channel,
+                                .stride = args->output_width,
+                                .copies = task->rows / encoded};
         if (next->first_row != task->first_row) foresee_input(args, next, &product);
         multiply_block(&product, block_in(scratch, depth, b));
     }
@@ -175,8 +175,8 @@ static matmul_task matmul_task_of(const matmul_args *args, division d, int64_t t
     const int64_t column = task % d.slabs * d.slab_width, run = task / d.slabs % d.runs;
     const int64_t first_row = start_of_part(d.rows, d.runs, run);
     return (matmul_task){first_row, start_of_part(d.rows, d.runs, run + 1) - first_row,
-                          task / d.slabs / d.runs, column,
-                          smaller(column + d.slab_width, args->output_width / args->groups)};
+                         task / d.slabs / d.runs, column,
+                         smaller(column + d.slab_width, args->output_width / args->groups)};
 }
 
 void auricle_matmul(int thread, int threads, void *product) {

@@ -7,6 +7,7 @@
 #ifndef AURICLE_PACKED_HEADS_H
 #define AURICLE_PACKED_HEADS_H
 
+#include "crossing.h"
 #include "elementwise.h"
 #include "operands.h"
 
@@ -135,21 +136,14 @@ INLINE void turn_into_squares(word *interleaved, int64_t words) {
         transpose_square(square, LANES, square, LANES);
 }
 
-/* Adds two neighbouring words' share of each lane's offset, if the tile is crossed. */
-INLINE void add_crossing_offsets(void *offsets, ints even, ints odd) {
-    (void)offsets, (void)even, (void)odd;
-#if TILE_IS_CROSSED
-    store(offsets, (floats)((ints)load(offsets) - pair_products(even, odd)));
-#endif
-}
-
 static void pack_values(const attention_args *args, float *centred, int64_t count, word *tiles) {
     const int64_t width = args->head_width, stride = centred_stride(args);
     const int64_t words = weight_words(count), tile_words = value_tile_words(count);
     memset(centred + count * stride, 0,
            (words * SOFTMAX_WEIGHTS_PER_WORD - count) * stride * sizeof(float));
     floats factors[MAX_HEAD_WIDTH / LANES];
-    word encoded[MAX_HEAD_WIDTH + TILE_ROWS] = {0}, offsets[MAX_HEAD_WIDTH + TILE_ROWS] = {0};
+    word encoded[MAX_HEAD_WIDTH + TILE_ROWS] = {0};
+    ints offsets[(MAX_HEAD_WIDTH + MOST_UNROLLED) / LANES] = {0};
 
     for (int64_t first = 0; first < width; first += GROUP_FLOATS) {
         floats peaks[GROUP], to_unit[GROUP], squares[GROUP];
@@ -172,14 +166,14 @@ static void pack_values(const attention_args *args, float *centred, int64_t coun
             floats values[SOFTMAX_WEIGHTS_PER_WORD];
             UNROLLED for (int key = 0; key < SOFTMAX_WEIGHTS_PER_WORD; key++) values[key] =
                 load(centred + key * stride + channel);
-            const ints pairs = encode_lanes(values, factors[channel / LANES]);
-            if (i % 2)
-                add_crossing_offsets(offsets + channel, (ints)load(encoded + channel), pairs);
-            store(encoded + channel, (floats)pairs);
+            const floats next = (floats)encode_lanes(values, factors[channel / LANES]);
+            if (TILE_IS_CROSSED && i % 2)
+                offsets[channel / LANES] += part_of_offset(load(encoded + channel), next);
+            store(encoded + channel, next);
         }
         deal_words(encoded, width, tiles + (VALUE_NOTES + i) * TILE_ROWS, tile_words);
     }
-    if (TILE_IS_CROSSED) deal_words(offsets, width, tiles + TILE_ROWS, tile_words);
+    if (TILE_IS_CROSSED) deal_words((word *)offsets, width, tiles + TILE_ROWS, tile_words);
     if (!TILE_IS_MATRIX) return;
     for (int64_t tile = 0; tile < parts_of(width, TILE_ROWS); tile++)
         turn_into_squares(tiles + tile * tile_words + TILE_ROWS, words);
