@@ -61,7 +61,7 @@ class Planner:
         self.slots = Slots(self.window, self.window * self.backend.traits.batch_windows)
 
     def plan(self, lengths):
-        selection = Selection(self.model, (), is_sensitive=self.backend.traits.rounds_operands)
+        selection = Selection(self.model, (), is_cautious=self.backend.traits.rounds_operands)
         traced = trace_clips(selection, self.slots.packing(lengths), self.channels)
         return Plan(self.backend, Lowerer(), AbsentWeights(self.backend, self.model), *traced)
 

@@ -59,8 +59,11 @@ def search(
 
 
 def _for_json(match: Match) -> dict[str, Any]:
-    """Converts a match to a dict. A NaN label, which JSON cannot hold, becomes null."""
-    labels = {name: None if _is_missing(x) else x for name, x in match.labels.items()}
+    """Converts a match to a dict. JSON cannot hold a NaN or infinite label, so it becomes null."""
+    labels = {
+        name: None if isinstance(x, float) and not math.isfinite(x) else x
+        for name, x in match.labels.items()
+    }
     return {**vars(match), "labels": labels}
 
 

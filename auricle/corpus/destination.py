@@ -25,6 +25,7 @@ from .array_files import ARRAY_FORMATS, DTYPES
 from .failures import FailureLists
 from .journal import Done, delete_journals, read_journals
 from .listings import Listings
+from .sharing import task_count
 from .stamps import Stamp
 from .tables import TABLE_FORMATS
 
@@ -157,7 +158,7 @@ class Destination:
                     )
                 self._check_and_write_record(record, upgraded, segments, overwrite)
                 # With a different number of array tasks, two runs would write some of the same ids.
-                if any(_task_count(name) != _task_count(self.task) for name in self._running()):
+                if any(task_count(name) != task_count(self.task) for name in self._running()):
                     raise CorpusError(
                         f"{self.path}: another run is writing to it, with another number of array "
                         f"tasks in {option('shard')}; use the same number, or wait for that run"
@@ -301,11 +302,6 @@ def parsed_record(text: bytes, output: Path, complaint: str) -> dict[str, Any]:
     if is_newer:
         raise CorpusError(f"{output}: was written by a newer Auricle; upgrade to resume or read it")
     return record
-
-
-def _task_count(task: str) -> str:
-    """Returns the "8" of a name that ends in "-2-of-8", or "" for a job that is not split."""
-    return task.partition("-of-")[2]
 
 
 def _not_ours(file: str) -> CorpusError:

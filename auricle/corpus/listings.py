@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from ..audio.segment import Segment, path_of
 from ..files import absolute
 from .journal import Done
+from .sharing import task_count
 from .stamps import Stamp
 
 _DEPARTED = "departed.json"
@@ -43,10 +44,6 @@ class _Name(NamedTuple):
     @property
     def file(self) -> str:
         return f"{self.inputs}{self.task}.json"
-
-    @property
-    def task_count(self) -> int:
-        return int(self.task.partition("-of-")[2] or 1)
 
 
 def listing_name(inputs: Any, task_suffix: str) -> str | None:
@@ -125,8 +122,9 @@ class Listings:
         tasks may have any of their ids.
         """
         of_these_inputs = {name} | {x for x in self._names() if x.inputs == name.inputs}
-        of_this_split = {x for x in of_these_inputs if x.task_count == name.task_count}
-        is_complete = len(of_this_split) == name.task_count
+        count = task_count(name.task)
+        of_this_split = {x for x in of_these_inputs if task_count(x.task) == count}
+        is_complete = len(of_this_split) == count
         return list(of_these_inputs - of_this_split) if is_complete else []
 
     def _follow_move(

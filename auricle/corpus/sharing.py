@@ -30,6 +30,11 @@ from ..wording import option
 _MEMBERS_PER_TASK = 256
 
 
+def task_count(name: str) -> int:
+    """Returns the 8 of a name that ends in "-2-of-8", or 1 for a job that is not split."""
+    return int(name.partition("-of-")[2] or 1)
+
+
 class Share:
     """One array task's part of a job. With `by_recording`, a recording's rows stay together."""
 

@@ -66,7 +66,7 @@ class Pipeline:
             outputs = [ModuleOutput(HEAD, of=state) for state in sources]
         # An operand that a device rounds to f16 keeps two bits fewer than one in the CPU's int16.
         # On such a device, every clip counts as sensitive to rounding.
-        return Selection(model, tuple(outputs), is_sensitive=self.model.runner.rounds_coarsely)
+        return Selection(model, tuple(outputs), is_cautious=self.model.runner.rounds_coarsely)
 
     def result(
         self,

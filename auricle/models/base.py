@@ -234,14 +234,15 @@ class SpeechModel(Module, ABC):
         """Tells whether the model is unusually sensitive to rounding on this input."""
         return False
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         """Lists the matmuls that need higher precision, because later layers magnify their errors.
 
         A rule gives the precision that the user asked for, a pattern of module names, and the
         precision to use there. "fine" lies between "fast" and "exact".
 
-        `is_sensitive` is true if the input is sensitive to rounding, or if the device rounds
-        coarsely. A GPU does, with its f16 operands, and so does `draft` on AVX2.
+        `is_cautious` asks for a longer list. It is true if the input is sensitive to rounding, or
+        if the device rounds coarsely. A GPU does, with its f16 operands, and so does `draft` on
+        AVX2.
         """
         return []
 
@@ -257,7 +258,7 @@ class SpeechModel(Module, ABC):
         return State(layer, Stage.HALVED if self.halves and final_norm is None else Stage.RAW)
 
     def __call__(
-        self, x: Tensor, wanted: Sequence[Output] = (), is_sensitive: bool = False
+        self, x: Tensor, wanted: Sequence[Output] = (), is_cautious: bool = False
     ) -> list[Tensor]:
         """Returns the `wanted` outputs, or by default the last hidden state.
 
@@ -275,7 +276,7 @@ class SpeechModel(Module, ABC):
             if isinstance(output, ModuleOutput) and output.of:
                 found[output] = self.outputs[output.name](found[output.of])
         return with_precision_rules(
-            [found[o] for o in wanted], self, self.precision_rules(is_sensitive)
+            [found[o] for o in wanted], self, self.precision_rules(is_cautious)
         )
 
     def _each_output(
@@ -304,14 +305,14 @@ class Selection:
 
     model: SpeechModel
     outputs: tuple[Output, ...]
-    is_sensitive: bool = False
+    is_cautious: bool = False
     # Whether the outputs are concatenated on the last axis, so that their widths may differ.
     is_side_by_side: bool = False
 
     def suited_to(self, clip: Clip) -> Selection:
-        is_sensitive = self.is_sensitive or self.model.is_sensitive(clip.values)
-        return replace(self, model=self.model.suited_to(clip), is_sensitive=is_sensitive)
+        is_cautious = self.is_cautious or self.model.is_sensitive(clip.values)
+        return replace(self, model=self.model.suited_to(clip), is_cautious=is_cautious)
 
     def __call__(self, x: Tensor) -> list[Tensor]:
-        found = self.model(x, self.outputs, self.is_sensitive)
+        found = self.model(x, self.outputs, self.is_cautious)
         return [concatenate(found, -1)] if self.is_side_by_side else found

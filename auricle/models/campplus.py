@@ -99,10 +99,10 @@ class CamPlusPlus(SpeakerModel):
             x = transition(stage(x))
         return relu(self.norm(x))
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # In `draft`, int8 remains only in the first matmul (`intake`) of each dense layer after
         # the first stage. Those matmuls are most of the work.
         kept_in_int16 = ("stem.*", "stages.0.*", "transitions.*", "*.delay", "*.mask_*")
-        return super().precision_rules(is_sensitive) + [
+        return super().precision_rules(is_cautious) + [
             PrecisionRule("draft", x, "fast") for x in kept_in_int16
         ]

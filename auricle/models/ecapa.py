@@ -126,7 +126,7 @@ class Ecapa(SpeakerModel):
             states.append(block(states[-1]))
         return self.joiner(concatenate(states[1:], -1))
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # `draft` uses no int8 here. Even int8 in the joiner alone gives a larger error than
         # PyTorch's bf16 does.
-        return [*super().precision_rules(is_sensitive), PrecisionRule("draft", "*", "fast")]
+        return [*super().precision_rules(is_cautious), PrecisionRule("draft", "*", "fast")]

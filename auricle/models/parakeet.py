@@ -96,10 +96,10 @@ class Parakeet(SpeechModel):
     def is_sensitive(self, values: Floats) -> bool:
         return is_steady(values)
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # The later blocks magnify early rounding errors. A steady sound is the worst case, because
         # all its frames get the same errors.
-        steady = [PrecisionRule("fast", "blocks.[0-5].*", "exact")] if is_sensitive else []
+        steady = [PrecisionRule("fast", "blocks.[0-5].*", "exact")] if is_cautious else []
         return [
             *steady,
             PrecisionRule("fast", "subsampling.*", "exact"),

@@ -103,7 +103,7 @@ class SpeakerModel(SpeechModel):
         least = outline(lambda _: self.outputs[HEAD]((), frames.result), mels).least_rows
         return WholeClips(self.config.extractor(), frames.stride, frames.surplus, least)
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # The projection subtracts what all voices have in common, which magnifies the relative
         # error. It is small, so float32 costs little.
         return [

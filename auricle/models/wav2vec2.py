@@ -196,12 +196,10 @@ class Wav2Vec2(OnWaveform):
     def is_sensitive(self, values: Floats) -> bool:
         return has_near_silence(values[:, 0], self.config.sample_rate)
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # In near-silence all frames round alike, so an error in an early matmul moves them all in
         # the same direction.
-        early = (
-            ("extractor.*", "projection", "positions*", "blocks.[012].*") if is_sensitive else ()
-        )
+        early = ("extractor.*", "projection", "positions*", "blocks.[012].*") if is_cautious else ()
         # The first convolution filters out a tone or hum, and its norm then amplifies the rounding
         # error that remains. The last convolutions have few frames, so float32 costs little there.
         # The attention scores of the first two blocks reach thousands.

@@ -138,7 +138,7 @@ class Wav2Vec2Bert(SpeechModel):
         undilated = sum(kernel - 1 for kernel in self.config.head_kernels)
         return bool(self.head and self.head.reach > undilated)
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # For a few of the frames, the later blocks magnify an early error five hundred times.
         return [
             PrecisionRule("fast", "projection", "exact"),

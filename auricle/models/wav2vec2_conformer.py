@@ -53,7 +53,7 @@ class Wav2Vec2Conformer(OnWaveform):
         for block in self.blocks:
             yield (x := block(x))
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # `draft` avoids int8 before the blocks, and in the last two of the published 24 blocks.
         ends = ("extractor.*", "projection", "blocks.2[23].*")
         return [PrecisionRule("draft", name, "fast") for name in ends]

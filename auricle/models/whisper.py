@@ -81,10 +81,10 @@ class Whisper(SpeechModel):
         # Whisper's classifier was trained on the mean of a whole window, padding included.
         return bool(self.head and self.head.pool)
 
-    def precision_rules(self, is_sensitive: bool) -> list[PrecisionRule]:
+    def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # For a few of the frames, the later blocks magnify an early rounding error. Models with 24
         # or more blocks magnify it far more.
-        early = ("conv?", "blocks.0.*" if is_sensitive else "blocks.0.attention.*")
+        early = ("conv?", "blocks.0.*" if is_cautious else "blocks.0.attention.*")
         rules = [PrecisionRule("draft", name, "fast") for name in early]
         if self.config.layers >= 24:
             rules += [PrecisionRule("fast", name, "exact") for name in ("conv?", "blocks.0.*")]

@@ -262,6 +262,15 @@ def test_the_command(job, cli):
     )
 
 
+def test_the_commands_json_has_null_for_a_label_that_is_not_finite(job, cli):
+    labels = {"a": np.inf, "b": -np.inf, "c": np.nan, "d": 1.5}
+    rows = [json.dumps({"path": f"{name}.wav", "snr": snr}) for name, snr in labels.items()]
+    Path("in/m.jsonl").write_text("\n".join(rows))
+    job("t.parquet", "in/m.jsonl")
+    matches = json.loads(cli("search", "t.parquet", "--id", "a", "--json")[1])
+    assert {x["id"]: x["labels"]["snr"] for x in matches} == dict.fromkeys("abc") | {"d": 1.5}
+
+
 @pytest.mark.parametrize("table", ["t.parquet", "t.npz"])
 @pytest.mark.parametrize("is_finished", [True, False])
 def test_a_restored_backup_is_not_taken_for_the_jobs_latest_table(job, table, is_finished):

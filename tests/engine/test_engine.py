@@ -251,7 +251,8 @@ def test_an_instruction_set_can_be_forced(monkeypatch, tuned_kernels):
     for isa in library.runnable_instruction_sets():
         monkeypatch.setenv("AURICLE_KERNELS", isa.name)
         assert auricle.devices()[0].lowering == f"tuned ({isa.name})"
-        assert library.load_kernels()["fast"].name == f"lib{isa.name}_int16"
+        assert library.choose_instruction_set().isa == isa
+        assert library.load_kernels(isa)["fast"].name == f"lib{isa.name}_int16"
     monkeypatch.setenv("AURICLE_KERNELS", "stock")
     assert auricle.devices()[0].lowering.startswith("stock")
     assert not compiled(nn.Gelu())._session.lowerer.is_tuned

@@ -201,7 +201,8 @@ def test_trained_weights_on_another_instruction_set(level, budget, tmp_path, mon
     expected = load_from_hub("openai/whisper-tiny", precision="exact").encode(
         toys.SAMPLE, **options
     )
-    levels = library.load_kernels() | {level: library.Kernels(built)}
-    monkeypatch.setattr("auricle.engine.runtime.lowerers.load_kernels", lambda: levels)
+    levels = library.load_kernels(library.choose_instruction_set().isa)
+    levels[level] = library.Kernels(built)
+    monkeypatch.setattr("auricle.engine.runtime.lowerers.load_kernels", lambda isa: levels)
     encoder = load_from_hub("openai/whisper-tiny", device="cpu", precision=level)
     assert budget / 30 < error(encoder.encode(toys.SAMPLE, **options), expected) < budget

@@ -92,10 +92,8 @@ def choose_instruction_set() -> Choice:
     return _choose("auto" if wanted == "cuda" else wanted, _FOLDER)
 
 
-def load_kernels() -> dict[str, Kernels]:
-    """Loads a library for each level of precision that this CPU has kernels for."""
-    if not (isa := choose_instruction_set().isa):
-        return {}
+def load_kernels(isa: InstructionSet) -> dict[str, Kernels]:
+    """Loads a library for each level of precision that an instruction set has kernels for."""
     return {level: _load(_FOLDER / f"{isa.library(v)}.so") for level, v in isa.variants.items()}
 
 

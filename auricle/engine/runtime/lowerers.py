@@ -49,13 +49,13 @@ def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
         return own
     if execution.lowering in ("stock", "plain") or wanted_kernels() == "stock":
         return Lowerer()
-    if backend.is_cpu and (levels := load_kernels()):
+    if backend.is_cpu and (isa := choose_instruction_set().isa):
+        levels = load_kernels(isa)
         precision = backend.precision if backend.precision in levels else "fast"
         kernels = levels[precision]
         team, peak = Team(kernels, backend.threads), partial(kernels.peak_gops, backend.threads)
         start = partial(TunedLowering, team, levels, precision)
-        isa = choose_instruction_set().isa
-        is_coarse = precision == "draft" and isa is not None and isa.has_coarse_draft
+        is_coarse = precision == "draft" and isa.has_coarse_draft
         return Lowerer(start, True, kernels.can_finish_with, peak, team.free, is_coarse)
     # The CUDA kernels have not been tested on a real GPU, so they are used only on request.
     if backend.kind == "cuda" and (execution.lowering != "best" or wanted_kernels() == "cuda"):
