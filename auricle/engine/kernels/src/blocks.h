@@ -89,9 +89,9 @@ typedef struct {
     const finish_spec *finish;
     int64_t offset, stride;
     int64_t copies; /* output rows for each row of the block; over 1 only if `rows` is 1 */
-    /* The input to prefetch for the next matmul. */
-    const float *next_input;
-    int64_t next_floats;
+    /* What to prefetch for the next task: its input, or some of its weights. */
+    const word *upcoming;
+    int64_t upcoming_words;
 } block_matmul;
 
 /* Finishes and writes a tile as soon as it is complete, so that its stores overlap with the
@@ -114,13 +114,13 @@ INLINE void ask_for_tile(const block_matmul *p, const float *array, int64_t firs
 }
 
 static void multiply_block(const block_matmul *p, block *block) {
-    /* Each chunk of weights is prefetched during the chunk before it. The next input is prefetched
-     * during the last panels only, at up to a cache line a step. If it came any earlier, the
-     * weights would evict it. */
+    /* Each chunk of weights is prefetched during the chunk before it. What is upcoming is
+     * prefetched during the last panels only, at up to a cache line a step. If it came any earlier,
+     * the weights would evict it. */
     const int64_t tiles = parts_of(p->rows, TILE_ROWS);
     const int64_t steps_in_panel = tiles * words_for(p->depth) / TILE_STEPS;
-    const int64_t late_panels =
-        smaller(parts_of(p->next_floats, 16 * steps_in_panel), parts_of(p->columns, TILE_COLUMNS));
+    const int64_t late_panels = smaller(parts_of(p->upcoming_words, 16 * steps_in_panel),
+                                        parts_of(p->columns, TILE_COLUMNS));
     wanted_memory wanted = {{p->panels, p->panels},
                             {parts_of(TILE_STEPS * TILE_COLUMNS, tiles), 0}};
 
@@ -128,8 +128,8 @@ static void multiply_block(const block_matmul *p, block *block) {
     const word *weights = p->panels;
     for (int64_t column = 0; column < p->columns; column += TILE_COLUMNS) {
         if (parts_of(p->columns - column, TILE_COLUMNS) == late_panels) {
-            wanted.next[1] = (const word *)p->next_input;
-            wanted.step[1] = smaller(p->next_floats / (late_panels * steps_in_panel), 16);
+            wanted.next[1] = p->upcoming;
+            wanted.step[1] = smaller(p->upcoming_words / (late_panels * steps_in_panel), 16);
         }
         const int64_t in_strip = column % STRIP_COLUMNS;
         const bool ends_strip =

@@ -79,6 +79,12 @@ typedef struct {
     int64_t first_row, rows, group, first_column, end_column;
 } matmul_task;
 
+INLINE const word *panels_of(const matmul_args *args, const matmul_task *task) {
+    const int64_t depth = matmul_depth(args), outputs = args->output_width / args->groups;
+    return args->panels + task->group * matrix_words(outputs, depth) +
+           matrix_words(task->first_column, depth);
+}
+
 /* Tells the matmul `p` to prefetch the input of `task`, if that input is contiguous. */
 static void foresee_input(const matmul_args *args, const matmul_task *task, block_matmul *p) {
     if (!task->rows || args->groups > 1 || args->input_stride > args->input_width) return;
@@ -88,8 +94,17 @@ static void foresee_input(const matmul_args *args, const matmul_task *task, bloc
     const int64_t rows =
         smaller(task->rows * args->stride, rows_in_use(args->input_bounds) - first);
     if (rows > 0)
-        p->next_input = args->input + first * args->input_width,
-        p->next_floats = rows * args->input_width;
+        p->upcoming = (const word *)args->input + first * args->input_width,
+        p->upcoming_words = rows * args->input_width;
+}
+
+/* Tells the matmul `p` to prefetch one of `parts` equal parts of the weights of `task`. Otherwise
+ * that task's first block would wait for all of them, and the memory would idle during the rest. */
+static void foresee_weights(const matmul_args *args, const matmul_task *task, int64_t part,
+                            int64_t parts, block_matmul *p) {
+    const int64_t words = matrix_words(task->end_column - task->first_column, matmul_depth(args));
+    p->upcoming_words = words / parts;
+    p->upcoming = panels_of(args, task) + part * p->upcoming_words;
 }
 
 /* Cuts the rows into `parts` nearly equal parts of whole tiles, and returns where `part` starts. */
@@ -128,15 +143,14 @@ static void multiply_rows(const matmul_args *args, const matmul_task *task, int6
         block_matmul product = {.rows = start_of_part(encoded, blocks, b + 1) - first,
                                 .columns = task->end_column - task->first_column,
                                 .depth = depth,
-                                .panels = args->panels +
-                                          task->group * matrix_words(outputs, depth) +
-                                          matrix_words(task->first_column, depth),
+                                .panels = panels_of(args, task),
                                 .bias = args->bias ? args->bias + channel : NULL,
                                 .finish = &args->finish,
                                 .offset = (task->first_row + first) * args->output_width + channel,
                                 .stride = args->output_width,
                                 .copies = task->rows / encoded};
         if (next->first_row != task->first_row) foresee_input(args, next, &product);
+        else if (next->rows) foresee_weights(args, next, b, blocks, &product);
         multiply_block(&product, block_in(scratch, depth, b));
     }
 }

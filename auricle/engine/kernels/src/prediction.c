@@ -66,15 +66,15 @@ static void predict_slice(const prediction_args *args, int64_t clip, int64_t fir
         for (int64_t i = 0; i < count; i++) encode_row(weights + i * depth, depth, block, i);
         clear_to_tile_end(depth, count, block);
         multiply_block(&(block_matmul){.rows = count,
-                                        .columns = channels,
-                                        .depth = depth,
-                                        .panels = s->panels,
-                                        .finish = &finish,
-                                        .offset = row * width,
-                                        .stride = width,
-                                        .copies = 1,
-                                        .next_input = weights + count * depth,
-                                        .next_floats = count * depth},
+                                       .columns = channels,
+                                       .depth = depth,
+                                       .panels = s->panels,
+                                       .finish = &finish,
+                                       .offset = row * width,
+                                       .stride = width,
+                                       .copies = 1,
+                                       .upcoming = (const word *)weights + count * depth,
+                                       .upcoming_words = count * depth},
                        block);
     }
 }
