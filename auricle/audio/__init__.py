@@ -46,7 +46,8 @@ in full, Auricle gives the same number of samples, and the same values to float3
 Auricle also reads to the end of some files in which librosa stops early:
 
 - a variable-rate MP3 with no length header
-- WAV, W64, RF64, AIFF, AU, CAF, Sphere, FLAC or MP3 files that were joined end to end
+- files of one format that were joined end to end: WAV, W64, RF64, AIFF, AU, CAF, Sphere, FLAC, MP3,
+  MP4, M4A, WebM, Matroska, AVI, FLV or WMA
 - a FLAC file that holds more than its header states, as `ffmpeg -f concat -c copy` writes
 - a chained Ogg file
 - a WAV file of more than 4 GiB
@@ -90,8 +91,10 @@ Files:
   before the damage is read even without `partial`.
 - **A WAV, W64, RF64, AIFF, AU or CAF file with samples past its stated size.** Mend its header, or
   pass `partial=True` to take only the stated part.
-- **MP4, M4A, FLV, WMA or WavPack files that were joined end to end.** Pass them one by one, or
-  pass `partial=True` to take what can be read.
+- **Files of different formats that were joined end to end**, and joined WavPack files. Pass them
+  one by one.
+- **Joined videos, if the sound of one starts after its picture.** Pass `track=0` to join their
+  sound with no gap.
 - **A WAV file of 24-bit samples in 4 bytes each**, as `arecord -f S24_LE` writes. Its header does
   not say which bytes hold the value. Record with `S24_3LE` or `S32_LE`, or pass the samples as an
   array.

@@ -3,6 +3,7 @@
 import io
 import json
 import struct
+from itertools import permutations
 
 import av
 import numpy as np
@@ -20,6 +21,7 @@ from ..support.audio_files import (
     SOUNDFILE_FORMATS,
     by_ffmpeg,
     by_soundfile,
+    film,
     samples_of,
 )
 from ..support.numpy_reference import error
@@ -316,14 +318,77 @@ def test_an_rf64_whose_sizes_were_never_filled_in():
     np.testing.assert_array_equal(samples_of(data), SPEECH)
 
 
-@pytest.mark.parametrize(("format", "codec"), [("ipod", "alac"), ("flv", "pcm_s16le")])
-def test_mp4_and_flv_files_end_to_end_are_refused(tmp_path, format, codec):
-    rate = 16000 if codec == "alac" else 22050
-    data = by_ffmpeg(tmp_path / "a", SPEECH[:rate], rate, format, codec)
-    with pytest.raises(AudioError, match=f"covers 1.00 s, but {len(data):,} more bytes"):
-        samples_of(data + data)
-    with pytest.warns(AuricleWarning, match="more bytes"):
-        np.testing.assert_array_equal(samples_of(data + data, partial=True), samples_of(data))
+@pytest.mark.parametrize(
+    ("format", "codec", "options", "is_piped"),
+    [
+        ("ipod", "alac", {}, False),
+        ("mp4", "aac", {"movflags": "frag_keyframe+empty_moov"}, True),
+        *(
+            (format, codec, {}, is_piped)
+            for format, codec in [
+                ("matroska", "flac"),
+                ("avi", "pcm_s16le"),
+                ("asf", "pcm_s16le"),
+                ("flv", "aac"),
+            ]
+            for is_piped in (False, True)
+        ),
+    ],
+)
+def test_containers_end_to_end_are_read_on_at_each_ones_rate(
+    tmp_path, format, codec, options, is_piped
+):
+    path, rates = None if is_piped else tmp_path / "a", (16000, 24000, 16000)
+    pairs = zip(PIECES, rates, strict=True)
+    assert_joins_are_read_on([by_ffmpeg(path, *pair, format, codec, **options) for pair in pairs])
+
+
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_many_joined_webm_files_are_all_read(tmp_path, is_piped):
+    data = by_ffmpeg(None if is_piped else tmp_path / "a", PIECES[0], 16000, "webm", "libopus")
+    assert len(samples_of(data * 5)) == 5 * 16000
+
+
+def test_joined_films_whose_sound_starts_late_need_a_track():
+    late = film("matroska", "aac", [[(1, SPEECH[:48000])]], picture_seconds=2)
+    with pytest.raises(AudioError, match=r"part 1 .* starts 1.00 s after its picture.*track=0"):
+        samples_of(late * 2)
+    assert len(samples_of(late * 2, track=0)) == pytest.approx(
+        2 * len(samples_of(late, track=0)), abs=1
+    )
+
+
+def test_files_of_different_formats_end_to_end_are_refused(tmp_path):
+    piece = SPEECH[:8000]
+    files = [by_soundfile(piece, format=x) for x in "WAV AIFF NIST FLAC OGG MP3".split()]
+    files += [by_ffmpeg(tmp_path / "a", piece, 16000, x, "aac") for x in ("ipod", "matroska")]
+    for first, second in permutations(files, 2):
+        with pytest.raises(AudioError, match="different formats were joined"):
+            samples_of(first + ID3 + second)
+
+
+@pytest.mark.parametrize("format", ["WAV", "RF64", "AIFF"])
+def test_samples_behind_a_final_tag_are_not_taken_for_the_tag(format):
+    with pytest.raises(AudioError, match="50,000 more bytes"):
+        samples_of(by_soundfile(SPEECH[:16000], format=format) + ID3 + WAV[-50_000:])
+
+
+def test_a_cut_shows_in_an_aiff_with_long_tags():
+    # The tags fill libsndfile's log, which is where it would report the cut.
+    tags = b"".join(chunk(name, b"x" * 900, ">") for name in (b"NAME", b"AUTH", b"ANNO"))
+    plain = by_soundfile(SPEECH, format="AIFF")
+    assert_a_cut_shows(chunk(b"FORM", b"AIFF" + tags + plain[12:], ">"))
+
+
+def test_a_cut_shows_in_a_flac_that_another_follows():
+    flac = by_soundfile(SPEECH, format="FLAC")
+    with pytest.raises(AudioError, match="cut off or damaged"):
+        samples_of(flac[: len(flac) // 2] + flac)
+
+
+def test_an_m4a_behind_an_id3_tag(tmp_path):
+    data = by_ffmpeg(tmp_path / "a", SPEECH, 16000, "ipod", "alac")
+    np.testing.assert_array_equal(samples_of(ID3 + data), SPEECH)
 
 
 @pytest.mark.parametrize("seconds", [[20, 20], [20, 13, 29], [20, 0.26]], ids=str)

@@ -259,8 +259,14 @@ def test_nists_confidences_in_any_spelling(laid_out, score):
     assert (word.labels["text"], turn.labels) == ("3.5", {"speaker": "s"})
 
 
+def test_a_lone_1_among_other_confidences_is_a_confidence(laid_out):
+    rows = [f"SPEAKER a 1 {n} 1 <NA> <NA> {end}" for n, end in enumerate(["Ann 1", "Bob 0.9"])]
+    turns = auricle.segments(write("wavs/t.rttm", lines(rows)))
+    assert [turn.labels for turn in turns] == [{"speaker": "Ann"}, {"speaker": "Bob"}]
+
+
 def test_every_voice_of_a_cue_is_kept(laid_out):
-    cue = "00:00.500 --> 00:01.250\n- <v Ann>one</v>\n- <v.loud R&amp;D>two</v> <v Ann>three"
+    cue = "00:00.500 --> 00:01.250\n- <v Ann>one</v>\n- <v.very-loud R&amp;D>two</v> <v Ann>three"
     (segment,) = auricle.segments(write("wavs/a.vtt", f"WEBVTT\n\n{cue}\n"))
     assert segment.labels["speaker"] == "Ann, R&D"
 

@@ -13,10 +13,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, Protocol
 
 from ...errors import AudioError
+from ...wording import option
 from ..recording import Block, Recording, check_claims, note, noting
 from .completeness import Findings, check_is_complete, lacks_stated_bytes, partial_advice
-from .extents import joined_files
 from .headers import Part, check_is_no_archive, chunks_of, size_of, sphere_advice
+from .joins import holds_another_format, joined_files
 from .libsndfile import open_padded_mp3, open_sound
 from .long_wav import open_long_wav
 from .ogg import links_of
@@ -173,8 +174,13 @@ def _end_to_end(
             copied = source._replace(name=name, file=copy)
             part.is_damaged |= lacks_stated_bytes(copy)
             try:
-                reader = _CheckedPartReader(copied, part, _decoder(copied, part, stack))
-                for block in reader.blocks():
+                decoder = _decoder(copied, part, stack)
+                if decoder.starts_at and source.track is None:
+                    raise AudioError(
+                        f"{name}: its sound starts {decoder.starts_at:.2f} s after its picture; "
+                        f"to join the sound with no gap, pass {option('track', 0)}"
+                    )
+                for block in _CheckedPartReader(copied, part, decoder).blocks():
                     seconds += block.seconds
                     yield block
             except AudioError as error:
@@ -206,7 +212,10 @@ class _CheckedPartReader:
         if (least := decoder.least_remainder()) is not None:
             yield from map(self._counted, self._remainder(self._seconds, least))
         findings = decoder.findings(self._seconds)
-        findings = findings._replace(is_damaged=findings.is_damaged or self._is_damaged)
+        findings = findings._replace(
+            is_damaged=findings.is_damaged or self._is_damaged,
+            holds_another_format=holds_another_format(source.file),
+        )
         check_is_complete(source.name, self._seconds, findings, source.partial)
         yield from _end_to_end(source, decoder.later_parts(), self._seconds, first_number=2)
 

@@ -9,7 +9,7 @@ from ...wording import option
 from ..recording import note
 from . import riff
 from .extents import caf_chunks, stated_end
-from .headers import chunks_of, read_at, size_of
+from .headers import chunks_of, end_of_tags, read_at, size_of
 
 
 class Findings(NamedTuple):
@@ -18,6 +18,7 @@ class Findings(NamedTuple):
     is_damaged: bool
     # The bytes after the samples that the header covers, unless they are known tags or padding.
     unread_bytes: int = 0
+    holds_another_format: bool = False
 
 
 def partial_advice() -> str:
@@ -31,7 +32,9 @@ def check_is_complete(name: str, seconds_read: float, findings: Findings, partia
     """
     if not seconds_read:
         raise AudioError(f"{name}: is damaged; none of its samples can be decoded")
-    if findings.is_damaged:
+    if findings.holds_another_format:
+        problem = "files of different formats were joined to make it, so give them one by one"
+    elif findings.is_damaged:
         problem = f"the file is cut off or damaged; read {seconds_read:.2f} s"
     elif findings.unread_bytes:
         problem = (
@@ -71,5 +74,6 @@ def bytes_past_stated_end(file: BinaryIO, decoded_to: int) -> int:
         end = decoded_to
     else:
         return 0
+    end = end_of_tags(file, end)
     is_padding = not any(chunk.strip(b"\0") for chunk in chunks_of(file, end, size))
-    return 0 if is_padding or riff.is_tag_at(file, end) else size - end
+    return 0 if is_padding else size - end

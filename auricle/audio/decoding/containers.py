@@ -20,7 +20,6 @@ from ...errors import AudioError
 from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
 from .completeness import Findings
-from .extents import second_flv, second_mp4
 from .headers import Part, end_of_id3, size_of
 from .mpeg import holds_frames
 from .timeline import TOLERATED_SECONDS, on_timeline
@@ -33,7 +32,7 @@ _FORMATS = (
 )
 _LOCAL_ONLY = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 # These formats record their length. For other formats, FFmpeg guesses it from the bit rate.
-_WITH_LENGTH = ("mov", "matroska", "asf", "flac", "caf", "wv", "ape", "tta", "flv", "ogg")
+_WITH_LENGTH = ("mov", "matroska", "flac", "caf", "wv", "ape", "tta", "flv", "ogg")
 # A file may end this far short of its stated length without counting as cut off.
 _LENGTH_SLACK_SECONDS = 0.3
 # These formats record each packet's time. For other formats, FFmpeg adds up the packets' lengths.
@@ -46,9 +45,6 @@ _CONVINCING_FRAMES = 8
 # FFmpeg reads these formats in packets of a fixed size. If the file states no length, the last
 # packet is short. FFmpeg marks that packet as corrupt, though it is not damaged.
 _ENDING_ANYWHERE = ("wav", "w64", "caf")
-# FFmpeg stops where files of these formats were joined. They are refused and not read on, because
-# each one's sound may start after its picture.
-_SECOND_FILE = {"mov": second_mp4, "flv": second_flv}
 # The tags of old files are often not UTF-8. PyAV 19 tolerates that by default, and no longer has
 # the argument that earlier versions need.
 _ANY_TAGS: dict[str, Any] = (
@@ -107,8 +103,6 @@ class Container:
         if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
             self._input.close()
             self._refuse()
-        second = _SECOND_FILE[self.format](file) if self.format in _SECOND_FILE else None
-        self.unread_bytes = size_of(file) - second if second else 0
 
     def __enter__(self) -> Container:
         return self
@@ -278,8 +272,7 @@ class TrackDecoder:
         return []
 
     def findings(self, seconds: float) -> Findings:
-        container = self._container
-        return Findings(container.shows_damage(self.promised_seconds), container.unread_bytes)
+        return Findings(self._container.shows_damage(self.promised_seconds))
 
 
 def _sample_format_of(frame: av.AudioFrame) -> tuple[str, str, int]:

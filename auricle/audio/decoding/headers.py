@@ -13,6 +13,8 @@ from ...errors import AudioError
 
 _BYTES_AT_ONCE = 1 << 20
 _LONGEST_MATCH = 64
+# A FLAC stream's first metadata block is always 34 bytes of STREAMINFO.
+FLAC_START = rb"fLaC.\0\0\x22"
 
 _FOR_A_JOB = "; to read its clips, run embed on it with a folder or a table as the output"
 _UNPACK = "; unpack it first"
@@ -98,13 +100,21 @@ def sphere_advice(file: BinaryIO) -> str | None:
     )
 
 
-def end_of_id3(file: BinaryIO) -> int:
-    """Returns the offset just after the file's leading ID3 tags, or 0 if it has none."""
-    start = 0
+def end_of_id3(file: BinaryIO, start: int = 0) -> int:
+    """Returns the offset just after the ID3 tags at `start`, or `start` if there are none."""
     while (tag := read_at(file, start, 10)).startswith(b"ID3") and len(tag) == 10:
         # The last 4 bytes of the 10-byte header hold the tag's size, in 7 bits each.
         start += 10 + sum((byte & 0x7F) << 7 * place for place, byte in enumerate(tag[:5:-1]))
     return start
+
+
+def end_of_tags(file: BinaryIO, start: int) -> int:
+    """Returns the offset after any ID3 or APE tags at `start`, or after a padding byte there."""
+    if not (found := re.match(rb"\0?(ID3|APETAGEX)", read_at(file, start, 9))):
+        return start
+    # An APE tag is always the last thing in a file.
+    end = end_of_id3(file, start + found.start(1)) if found[1] == b"ID3" else size_of(file)
+    return min(end, size_of(file))
 
 
 def is_placeholder(size: int) -> bool:
@@ -116,11 +126,8 @@ def is_placeholder(size: int) -> bool:
 
 
 def second_flac_stream(flac: BinaryIO, start: int) -> int | None:
-    """Returns the offset of the next FLAC stream that was joined on, as by `cat`, or None.
-
-    A real stream is recognised by its first metadata block, which is always 34 bytes of STREAMINFO.
-    """
-    return find(flac, rb"fLaC.\0\0\x22", max(start, end_of_id3(flac) + 1))
+    """Returns the offset of the next FLAC stream that was joined on, as by `cat`, or None."""
+    return find(flac, FLAC_START, max(start, end_of_id3(flac) + 1))
 
 
 def flac_streams(flac: BinaryIO, start: int) -> list[Part]:
@@ -138,7 +145,7 @@ def numbers_frames_from_zero(flac: BinaryIO) -> bool:
     A file that was cut from another without decoding keeps the old numbers, so a seek would land in
     the wrong place.
     """
-    return bool(re.match(rb"\xff[\xf8\xf9]..\0", read_at(flac, _first_flac_frame(flac), 5), re.S))
+    return bool(re.match(rb"\xff[\xf8\xf9]..\0", read_at(flac, first_flac_frame(flac), 5), re.S))
 
 
 def flac_numbering_restart(flac: BinaryIO, start: int) -> int | None:
@@ -148,7 +155,7 @@ def flac_numbering_restart(flac: BinaryIO, start: int) -> int | None:
     """
     if not numbers_frames_from_zero(flac):
         return None
-    first = _first_flac_frame(flac)
+    first = first_flac_frame(flac)
     header = read_at(flac, first, 4)
     # The fourth byte's high half, the stereo coding, varies by frame. The number follows it.
     fourth_bytes = bytes(range(header[3] & 15, 256, 16))
@@ -156,9 +163,9 @@ def flac_numbering_restart(flac: BinaryIO, start: int) -> int | None:
     return find(flac, pattern, max(start, first + 1))
 
 
-def _first_flac_frame(flac: BinaryIO) -> int:
+def first_flac_frame(flac: BinaryIO, start: int = 0) -> int:
     """Returns the offset just after a FLAC file's metadata blocks."""
-    position, is_last = 4, read_at(flac, 0, 4) != b"fLaC"
+    position, is_last = start + 4, read_at(flac, start, 4) != b"fLaC"
     while not is_last and len(block := read_at(flac, position, 4)) == 4:
         position += 4 + int.from_bytes(block[1:], "big")
         is_last = bool(block[0] & 0x80)

@@ -132,7 +132,11 @@ class SoundDecoder:
             is_damaged = is_cut or missing > _MISCOUNTED_MP3_SAMPLES
         else:
             is_damaged = missing > 0 or _logs_damage(self._sound)
-        may_be_short = self._has_failed and not self.promised_seconds
+        # After a failure, PyAV may have made up the promised length from a joined FLAC file.
+        may_be_short = self._has_failed and (
+            not self.promised_seconds
+            or (self._sound.format == "FLAC" and bool(second_flac_stream(self._file, 0)))
+        )
         # Bytes that libsndfile left do not count as unread if PyAV went on to read them.
         unread = self._unread if self.least_remainder() is None else 0
         return Findings(is_damaged or may_be_short, unread)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from ...errors import AudioError
-from .headers import Part, end_of_id3, find, is_placeholder, read_at, size_of
+from .headers import Part, end_of_id3, end_of_tags, find, is_placeholder, read_at, size_of
 
 # The format tags of a WAV's `fmt ` chunk. An extensible header gives the real tag further on.
 INTEGERS, FLOATS = 1, 3
@@ -52,7 +52,7 @@ def wav_header(file: BinaryIO, start: int = 0) -> Wav | None:
     if not re.match(rb"(RIFF|RF64)....WAVE", read_at(file, start, 12), re.S):
         return None
     found: dict[bytes, Chunk] = {}
-    for chunk in _chunks(file, start + 12):
+    for chunk in chunks(file, start + 12):
         found.setdefault(chunk.name, chunk)
         if b"fmt " in found and b"data" in found:
             fields = read_at(file, found[b"fmt "].start, 26).ljust(26, b"\0")
@@ -123,14 +123,8 @@ def joined_wavs(file: BinaryIO) -> list[Part]:
 
 
 def end_of_chunks(wav: BinaryIO, position: int = 12) -> int:
-    """Returns the offset at which the chunks end, or the file's size if a tag follows them."""
-    end = _end_of_last_chunk(wav, position)
-    return size_of(wav) if is_tag_at(wav, end) else end
-
-
-def is_tag_at(file: BinaryIO, offset: int) -> bool:
-    """Tells whether an ID3 or APE tag starts at this offset, or after a padding byte there."""
-    return bool(re.match(rb"\0?(ID3|APETAGEX)", read_at(file, offset, 9)))
+    """Returns the offset at which the chunks end, with any tags that follow them."""
+    return end_of_tags(wav, _end_of_last_chunk(wav, position))
 
 
 def _next_wav(file: BinaryIO, start: int) -> int | None:
@@ -143,13 +137,16 @@ def _end_of_last_chunk(wav: BinaryIO, position: int) -> int:
     Samples can look like a chunk's header, but rarely like one whose size fits in the file.
     """
     size = size_of(wav)
-    chunks = _chunks(wav, position)
-    return max((c.end for c in chunks if c.name == b"data" or c.end <= size + 8), default=position)
+    found = chunks(wav, position)
+    return max((c.end for c in found if c.name == b"data" or c.end <= size + 8), default=position)
 
 
-def _chunks(wav: BinaryIO, position: int) -> Iterator[Chunk]:
+def chunks(
+    wav: BinaryIO, position: int, order: Literal["little", "big"] = "little"
+) -> Iterator[Chunk]:
+    """Yields the chunks from `position` on. AIFF's differ only in their byte order."""
     for _ in range(_MAX_CHUNKS):
         if not (found := _CHUNK_HEADER.match(read_at(wav, position, 9))):
             return
-        yield (chunk := Chunk(found[1], position + found.end(), int.from_bytes(found[2], "little")))
+        yield (chunk := Chunk(found[1], position + found.end(), int.from_bytes(found[2], order)))
         position = chunk.end

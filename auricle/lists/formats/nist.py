@@ -21,7 +21,8 @@ _TURN = re.compile(
     rf"SPEAKER {_TIMES}"
     r" [^\s\d]\S* \S+"  # The orthography, which is never a number, and the speaker's type.
     r" (?P<speaker>\S+)"
-    rf"( (<NA>|_|{_DECIMAL}|(?P<one>1))"  # The confidence. Some tools write _ for <NA>.
+    # The confidence. Some tools write _ for <NA>.
+    rf"( (<NA>|_|(?P<decimal>{_DECIMAL})|(?P<one>1))"
     rf"( (<NA>|_|{_DECIMAL}))?)?",  # The signal lookahead time.
     re.I,
 )
@@ -56,6 +57,7 @@ def _segments(source: ListFile, form: re.Pattern[str], expected: str) -> Iterato
     """
     rows = []
     followed_by_one: dict[str, int] = {}
+    has_confidences = False
     numbers_of: dict[str, set[int | None]] = defaultdict(set)
     for number, line in source.lines():
         if line.startswith((";;", "#")) or (form is _TURN and _NO_TURN.match(line)):
@@ -67,6 +69,7 @@ def _segments(source: ListFile, form: re.Pattern[str], expected: str) -> Iterato
                     "a name cannot hold a space"
                 )
             labels = {name: field for name, field in match.groupdict().items() if field}
+            has_confidences |= bool(labels.pop("decimal", None))
             if labels.pop("one", None):
                 followed_by_one.setdefault(labels["speaker"], number)
             file, side = labels.pop("file"), labels.pop("channel")
@@ -75,7 +78,8 @@ def _segments(source: ListFile, form: re.Pattern[str], expected: str) -> Iterato
         is_numbered = channel is not None and not side.isalpha()
         numbers_of[file] |= {channel} if is_numbered else set()
         rows.append((number, file, start, round(start + duration, 6), channel, is_numbered, labels))
-    _check_no_name_ends_in_one(source, followed_by_one)
+    if not has_confidences:
+        _check_no_name_ends_in_one(source, followed_by_one)
     own_name = [PurePath(source.name).stem] if len(numbers_of) == 1 else []
     files = {name: audio_named(source, name, *own_name) for name in numbers_of}
     for number, file, start, end, channel, is_numbered, labels in rows:

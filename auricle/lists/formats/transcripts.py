@@ -16,6 +16,8 @@ from ..records import parsed_json
 
 # Matches a cue's line of times, if text follows it. YouTube puts a line of spaces before the text.
 _CUE = re.compile(r"^(?:.*-->|[ \t]*\d+:\d[\d:.,]*\s*-+>).*(?=(?:\n[ \t]+)*\n.*\S)", re.M)
+# The library finds only a voice that opens a cue, and none whose class has a hyphen.
+_VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s+([^<>]+)>")
 # Matches the end of a time that has only one or two decimals.
 _FEW_DECIMALS = re.compile(r"\d:\d\d?[,.]\d\d?(?!\d)")
 _LABEL = re.compile(r"(\d+[.,]?\d*)\t(\d+[.,]?\d*)(?:\t(.*))?")
@@ -45,8 +47,7 @@ def read_subtitles(source: ListFile) -> Iterator[Segment]:
     for number, cue in enumerate(cues, 1):
         if not (words := (html.unescape(cue.text) if kind == "vtt" else cue.text).strip()):
             continue  # The cue holds only tags.
-        # `cue.voice` gives only a voice that opens the cue.
-        voices = dict.fromkeys(map(html.unescape, cue.VOICE_SPAN_PATTERN.findall(cue.raw_text)))
+        voices = dict.fromkeys(map(html.unescape, _VOICE.findall(cue.raw_text)))
         labels = {"text": words} | ({"speaker": ", ".join(voices)} if voices else {})
         with source.at(number, "cue"):
             start, end = (round(time_in(time), 3) for time in (cue.start, cue.end))

@@ -85,8 +85,8 @@ class Folder(ABC):
             language_symbols = symbols.get(str(language or self.tokenizer().get("target_lang")))
             if not isinstance(language_symbols, dict):
                 return {}
-            # A language's own symbols come before added ones. Labels are part of the digest that a
-            # job records, so the sentence marks, which CTC is never trained to give, stay out.
+            # A language's own symbols come before added ones. <s> and </s> stay out: CTC never
+            # gives them, and they would change the model's digest, so older jobs could not resume.
             added = self._tokenizer_file("added_tokens.json")
             ids = list(language_symbols.values())
             return {

@@ -7,7 +7,8 @@
 #include "format.h"
 
 /* A left value is added to a right value, and the sum must fit in int16. These are the right
- * operand's shares of that range. A layer's weights have fewer outliers than its input. */
+ * operand's shares of that range. In a matmul it is the weights, which have fewer outliers than the
+ * input. In attention it is the queries or the softmax weights, and gets half. */
 #define MATMUL_RIGHT_RANGE 13000.0f
 #define ATTENTION_RIGHT_RANGE 16384.0f
 
