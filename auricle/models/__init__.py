@@ -260,7 +260,7 @@ below is an int16 format whose accuracy lies between `fast` and float32.
 - In `fast`, a model with 24 or more blocks takes float32 in both convolutions and the first block.
   It takes fine int16 in the next nine blocks, and in the second matmul of every later feed-forward
   network. Smaller models need no higher precision.
-- In `draft`, both convolutions and the first block's attention take int16.
+- In `draft`, both convolutions and the first block take int16.
 - The towers of Qwen2-Audio and Voxtral follow the same rules.
 
 **wav2vec2 and related models**

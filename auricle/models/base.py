@@ -241,8 +241,7 @@ class SpeechModel(Module, ABC):
         precision to use there. "fine" lies between "fast" and "exact".
 
         `is_cautious` asks for a longer list. It is true if the input is sensitive to rounding, or
-        if the device rounds coarsely. A GPU does, with its f16 operands, and so does `draft` on
-        AVX2.
+        if the device rounds coarsely, as a GPU does with its f16 operands.
         """
         return []
 

@@ -84,10 +84,10 @@ class Whisper(SpeechModel):
     def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # For a few of the frames, the later blocks magnify an early rounding error. Models with 24
         # or more blocks magnify it far more.
-        early = ("conv?", "blocks.0.*" if is_cautious else "blocks.0.attention.*")
+        early = ("conv?", "blocks.0.*")
         rules = [PrecisionRule("draft", name, "fast") for name in early]
         if self.config.layers >= 24:
-            rules += [PrecisionRule("fast", name, "exact") for name in ("conv?", "blocks.0.*")]
+            rules += [PrecisionRule("fast", name, "exact") for name in early]
             rules += [PrecisionRule("fast", name, "fine") for name in ("blocks.?.*", "*.mlp.down")]
         return rules
 

@@ -40,7 +40,6 @@ class InstructionSet(NamedTuple):
 
     A set with no int8 library has no "draft" variant, and runs that level as "fast".
     `features` are spelled as in the compiler's flags and in src/cpu_features.c.
-    `has_coarse_draft` means that "draft" sums in 16 bits, and so cannot use all of int8's range.
     A set with a `base` is that instruction set with other tiles, for the CPUs that `cpu` names.
     """
 
@@ -48,7 +47,6 @@ class InstructionSet(NamedTuple):
     machine: str
     features: tuple[str, ...]
     variants: dict[str, Variant]
-    has_coarse_draft: bool = False
     base: "InstructionSet | None" = None
     cpu: str = ""
 
@@ -141,10 +139,7 @@ INSTRUCTION_SETS = (
     _AVX512_VNNI._replace(
         name="zen5",
         variants=_AVX512_VNNI.variants
-        | {
-            "fine": Variant("int16_fine", _WIDE_CROSSED, _MIDDLING),
-            "fast": Variant("int16", _WIDE_CROSSED, _MIDDLING_CROSSED),
-        },
+        | {"fast": Variant("int16", _WIDE_CROSSED, _MIDDLING_CROSSED)},
         base=_AVX512_VNNI,
         cpu="zen5",
     ),
@@ -157,7 +152,6 @@ INSTRUCTION_SETS = (
         _AVX2,
         _variants(_SMALL, _SMALL)
         | {"fast": Variant("int16", _CROSSED, _SMALL), "draft": Variant("int8", _RUNS, _RUNS)},
-        has_coarse_draft=True,
     ),
     InstructionSet("neondot", "aarch64", ("dotprod",), _variants(_SMALL, _SMALL, _WIDE)),
     InstructionSet("neon", "aarch64", (), _variants(_SMALL, _SMALL)),

@@ -67,7 +67,7 @@ class ClipRunner:
         # CPU cores, the caller's thread keeps up by itself.
         helpers = self.threads // _CORES_PER_HELPER if session.backend.is_cpu else self.threads
         self.helpers = min(helpers, _MOST_HELPERS)
-        self.rounds_coarsely = session.backend.traits.rounds_operands or session.lowerer.is_coarse
+        self.rounds_coarsely = session.backend.traits.rounds_operands
         self.peak_gops = session.lowerer.peak_gops
         # Tuned kernels skip unused frames, so clips lie end to end in one large plan. ggml's ops
         # compute every frame and need a batch axis for attention, so each clip gets a slot that is

@@ -39,8 +39,6 @@ class Lowerer(NamedTuple):
     # Measures the innermost loop's peak rate in 10^9 operations a second, or gives 0 if it cannot.
     peak_gops: Callable[[], float] = lambda: 0.0
     free: Callable[[], None] = lambda: None
-    # Whether these kernels round more coarsely than most do at the same precision.
-    is_coarse: bool = False
 
 
 def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
@@ -55,8 +53,7 @@ def choose_lowerer(backend: Backend, execution: Execution) -> Lowerer:
         kernels = levels[precision]
         team, peak = Team(kernels, backend.threads), partial(kernels.peak_gops, backend.threads)
         start = partial(TunedLowering, team, levels, precision)
-        is_coarse = precision == "draft" and isa.has_coarse_draft
-        return Lowerer(start, True, kernels.can_finish_with, peak, team.free, is_coarse)
+        return Lowerer(start, True, kernels.can_finish_with, peak, team.free)
     # The CUDA kernels have not been tested on a real GPU, so they are used only on request.
     if backend.kind == "cuda" and (execution.lowering != "best" or wanted_kernels() == "cuda"):
         from ..cuda import gpu as cuda
