@@ -166,9 +166,9 @@ def test_what_was_read_short_is_made_again_or_fails(tmp_path, encoder, is_shard)
     as_the_first_release_left_it(out / ".auricle", ids)
 
     report = auricle.embed(corpus, out, model=encoder)
-    assert (report.skipped, report.embedded, len(report.failures)) == (1, 2, 3)
+    assert (report.skipped, report.embedded, len(report.failures)) == (1, 3, 2)
     frames = {Path(name).name: len(x) for name, x in auricle.read(out).items()}
-    assert frames == {"whole_mp3": 150, "alac_caf": 150, "joined_flac": 300}
+    assert frames == {"whole_mp3": 150, "alac_caf": 150, "joined_flac": 300, "joined_m4a": 300}
 
 
 @pytest.mark.filterwarnings("ignore::auricle.AuricleWarning")
