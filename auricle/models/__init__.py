@@ -268,8 +268,8 @@ below is an int16 format whose accuracy lies between `fast` and float32.
 - In `fast`, the second to fourth convolutions take fine int16. The feature extractor's other
   convolutions, and the attention scores of the first two blocks, take float32.
 - In `fast`, a clip with near-silence takes float32 from the first convolution to the end of the
-  third block. Near-silence is 0.3 s that lies at least 50 dB below the clip's mean power. On a GPU,
-  every clip is treated this way.
+  third block, and fine int16 in the next two blocks. Near-silence is 0.3 s that lies at least 50 dB
+  below the clip's mean power. On a GPU, every clip is treated this way.
 - In `draft`, the first convolution takes float32. The fifth to seventh convolutions, the feature
   projection, the position convolutions, the first two blocks' attention, and the attention scores
   of every block take int16.

@@ -199,12 +199,14 @@ class Wav2Vec2(OnWaveform):
     def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # In near-silence all frames round alike, so an error in an early matmul moves them all in
         # the same direction.
-        early = ("extractor.*", "projection", "positions*", "blocks.[012].*") if is_cautious else ()
+        early = ("extractor.*", "projection", "positions*", "blocks.[012].*")
+        cautious = [PrecisionRule("fast", name, "exact") for name in early]
+        cautious.append(PrecisionRule("fast", "blocks.[34].*", "fine"))
         # The first convolution filters out a tone or hum, and its norm then amplifies the rounding
         # error that remains. The last convolutions have few frames, so float32 costs little there.
         # The attention scores of the first two blocks reach thousands.
         return [
-            *(PrecisionRule("fast", name, "exact") for name in early),
+            *(cautious if is_cautious else ()),
             PrecisionRule("fast", "extractor.[123].conv", "fine"),
             PrecisionRule("fast", "extractor.*.conv", "exact"),
             PrecisionRule("fast", "blocks.[01].attention.scores", "exact"),
