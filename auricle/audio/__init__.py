@@ -128,6 +128,9 @@ An imprecise header is not treated as damage. A WAV file is read to its end if i
 Some files state no length, such as a streamed WAV, a browser's WebM, or MPEG-TS. Auricle cannot
 tell whether such a file was cut off.
 
+Raw AAC, and an MP3 with no length header, have no signature. If one was joined on to a file of
+another format, Auricle may not notice, and then drops it or reads it as noise.
+
 ## Limits
 
 A file is refused before it is decoded if its header is outside these limits:

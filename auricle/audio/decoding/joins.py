@@ -28,7 +28,10 @@ class _Format(NamedTuple):
 
 
 def _past_matroska_header(file: BinaryIO, start: int) -> int | None:
-    """Falls back on the first cluster, because the header of a FLAC track may come before it."""
+    """Returns the stated end, or else the offset of the first cluster of packets.
+
+    The bytes before that cluster may hold a FLAC track's header, which looks like another file.
+    """
     return extents.end_of_matroska(file, start) or find(file, rb"\x1fC\xb6u", start)
 
 
@@ -44,6 +47,8 @@ _OGG = _Format(rb"OggS\0\x02\0{8}", _past_ogg_headers)
 _FLAC = _Format(FLAC_START, first_flac_frame)
 _MP3 = _Format(rb"\xff[\xe2-\xfb]..\0{9,34}(Xing|Info)")
 
+# A file of a common format is searched for after a file of any format. A file of a rare format is
+# searched for only after one of its own.
 _COMMON = (
     _Format(rb"RF64....WAVE", extents.end_of_wav),
     _Format(rb"riff\.\x91\xcf\x11\xa5\xd6\(\xdb", extents.end_of_w64),

@@ -132,7 +132,7 @@ class SoundDecoder:
             is_damaged = is_cut or missing > _MISCOUNTED_MP3_SAMPLES
         else:
             is_damaged = missing > 0 or _logs_damage(self._sound)
-        # After a failure, PyAV may have made up the promised length from a joined FLAC file.
+        # If a cut FLAC has another joined on, PyAV reads on into it, and the length hides the cut.
         may_be_short = self._has_failed and (
             not self.promised_seconds
             or (self._sound.format == "FLAC" and bool(second_flac_stream(self._file, 0)))

@@ -57,8 +57,9 @@ The environment variable `AURICLE_KERNELS` overrides the choice:
 
 - `auto` is the default.
 - `amx`, `avx512vnni`, `avx512`, `avxvnni` and `avx2` force that x86-64 instruction set.
-- `zen5` is AVX-512 VNNI as tuned for AMD's Zen 5, and runs only on that CPU and its successors. It
-  rounds differently in `fast`. To get the same bits there as on a Xeon, force `avx512vnni`.
+- `zen5` is AVX-512 VNNI as tuned for AMD's Zen 5, and runs only on that CPU and its successors. No
+  successor has been tested. It rounds differently in `fast`. To get the same bits there as on a
+  Xeon without AMX, force `avx512vnni`.
 - `neondot` (NEON with the dot-product extension) and `neon` force that Arm instruction set.
 - `stock` turns Auricle's kernels off, and uses ggml's ops on every device.
 - `cuda` turns on Auricle's CUDA kernels, and leaves the CPU's choice automatic.
