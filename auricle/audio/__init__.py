@@ -52,7 +52,10 @@ Auricle also reads to the end of some files in which librosa stops early:
 - a chained Ogg file
 - a WAV file of more than 4 GiB
 
-Unlike librosa, Auricle does not take the tags after a W64 file's samples for sound.
+Unlike librosa, Auricle does not take tags after the samples, or a VOC file's block headers, for
+sound. Joined files give the same samples as they do one by one. The exception is a file that does
+not mark its own start, such as raw AAC or an MP3 with no length header: it is decoded as more of
+the file before it.
 
 If the sample rate or the number of channels changes midway, each stretch is mixed and resampled by
 itself. If a recording turns mono midway, the mono stretch is used whichever `channel` you chose.
@@ -127,9 +130,6 @@ An imprecise header is not treated as damage. A WAV file is read to its end if i
 
 Some files state no length, such as a streamed WAV, a browser's WebM, or MPEG-TS. Auricle cannot
 tell whether such a file was cut off.
-
-Raw AAC, and an MP3 with no length header, have no signature. If one was joined on to a file of
-another format, Auricle may not notice, and then drops it or reads it as noise.
 
 ## Limits
 

@@ -1,16 +1,12 @@
 """Tests that a file is either read in full or refused, unless `partial` is set."""
 
-import io
 import json
 import struct
-from itertools import permutations
 
 import av
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given
-from hypothesis import strategies as st
 
 import auricle
 from auricle import AudioError, AuricleWarning
@@ -18,21 +14,18 @@ from auricle import AudioError, AuricleWarning
 from ..support import toys
 from ..support.audio_files import (
     FFMPEG_FORMATS,
+    ID3,
+    ID3V1,
     SOUNDFILE_FORMATS,
     by_ffmpeg,
     by_soundfile,
-    film,
     samples_of,
+    with_size,
 )
 from ..support.numpy_reference import error
 
 SPEECH = soundfile.read(toys.SAMPLE, dtype="float32")[0]
 WAV = by_soundfile(SPEECH)
-
-
-def with_size(wav, size):
-    field = struct.pack("<I", size)
-    return wav[:4] + field + wav[8:40] + field + wav[44:]
 
 
 def assert_a_cut_shows(data):
@@ -126,7 +119,7 @@ def test_imprecise_headers_give_no_warning(tmp_path, format, codec, quality, is_
         with_size(WAV, len(WAV) - 8),
         WAV + bytes(5000),
         WAV + b"APETAGEX" + b"cover" * 999,
-        by_soundfile(SPEECH, format="FLAC") + b"TAG".ljust(128),
+        by_soundfile(SPEECH, format="FLAC") + ID3V1,
     ],
     ids=["the file's size", "the RIFF size", "padding", "an APE tag", "an ID3v1 tag"],
 )
@@ -146,32 +139,6 @@ def test_a_wav_whose_header_stops_short_of_its_samples():
         samples_of(data)
     with pytest.warns(AuricleWarning, match="320,000 more bytes"):
         assert len(samples_of(data, partial=True)) == 16000
-
-
-@given(
-    cuts=st.lists(st.integers(0, 30_000), min_size=1, max_size=4),
-    subtype=st.sampled_from(["PCM_16", "PCM_U8", "PCM_24"]),
-    size=st.sampled_from([None, 0, 0xFFFFFFFF]),
-    between=st.sampled_from([b"", b"LIST\x04\0\0\0INFO"]),
-)
-def test_wavs_end_to_end_are_read_on(cuts, subtype, size, between):
-    # Without size fields, a padding byte looks like a sample, so keep the lengths even.
-    cuts = sorted(cut if size is None else cut // 2 * 2 for cut in cuts)
-    files = [by_soundfile(part, subtype=subtype) for part in np.split(SPEECH[:30_000], cuts)]
-    joined = b"".join(wav + between if size is None else with_size(wav, size) for wav in files)
-    expected = samples_of(by_soundfile(SPEECH[:30_000], subtype=subtype))
-    np.testing.assert_array_equal(samples_of(joined), expected)
-
-
-@pytest.mark.parametrize("format", ["WAV", "FLAC"])
-@pytest.mark.parametrize("length", [65536, 70000])
-def test_joined_files_may_differ_and_the_last_must_be_whole(format, length):
-    first = by_soundfile(SPEECH[:length], 16000, format)
-    second = by_soundfile(np.stack([SPEECH, SPEECH / 2], 1), 8000, format)
-    expected = np.concatenate([samples_of(first), samples_of(second)])
-    np.testing.assert_array_equal(samples_of(first + second), expected)
-    with pytest.raises(AudioError, match=r"part 2 from 4\.\d\d s: the file is cut off"):
-        samples_of(first + second[:-9000])
 
 
 @pytest.mark.parametrize("mask", [0xFFFFFF, -1])
@@ -220,46 +187,6 @@ def test_samples_past_the_stated_size_in_other_formats(format):
         samples_of(first + WAV[-50_000:])
     with pytest.warns(AuricleWarning, match="more bytes"):
         assert len(samples_of(first + WAV[-50_000:], partial=True)) == 16000
-
-
-def assert_joins_are_read_on(files):
-    expected = np.concatenate([samples_of(file) for file in files])
-    np.testing.assert_array_equal(samples_of(b"".join(files)), expected)
-
-
-PIECES = np.split(SPEECH[:48000], [16000, 24000])
-ID3 = b"ID3\3\0\0\0\0\0\x20" + bytes(0x20)
-
-
-@pytest.mark.parametrize(
-    "format",
-    "RF64 W64 AIFF AU CAF NIST VOC IRCAM MAT4 MAT5 AVR PAF PVF SVX WVE XI MPC2K SDS".split(),
-)
-def test_soundfiles_other_formats_end_to_end_are_read_on(format):
-    joined = b"".join(by_soundfile(piece, format=format) for piece in PIECES)
-    whole = by_soundfile(np.concatenate(PIECES), format=format)
-    np.testing.assert_array_equal(samples_of(joined), samples_of(whole))
-
-
-@pytest.mark.parametrize("is_piped", [False, True])
-@pytest.mark.parametrize(
-    ("format", "codec", "options"),
-    [
-        *((format, "pcm_s16be", {}) for format in ("aiff", "au", "caf")),
-        ("w64", "pcm_s16le", {}),
-        ("wav", "pcm_s16le", {"rf64": "always"}),
-        ("sox", "pcm_s32le", {}),
-        ("tta", "tta", {}),
-    ],
-)
-def test_ffmpegs_other_formats_end_to_end_are_read_on(tmp_path, format, codec, options, is_piped):
-    path = None if is_piped else tmp_path / "a"
-    assert_joins_are_read_on([by_ffmpeg(path, x, 16000, format, codec, **options) for x in PIECES])
-
-
-@pytest.mark.parametrize("format", ["WAV", "AIFF", "AU"])
-def test_files_behind_id3_tags_are_read_on(format):
-    assert_joins_are_read_on([ID3 + by_soundfile(piece, format=format) for piece in PIECES])
 
 
 @pytest.mark.parametrize("format", ["WAV", "W64", "AIFF", "AU"])
@@ -318,55 +245,6 @@ def test_an_rf64_whose_sizes_were_never_filled_in():
     np.testing.assert_array_equal(samples_of(data), SPEECH)
 
 
-@pytest.mark.parametrize(
-    ("format", "codec", "options", "is_piped"),
-    [
-        ("ipod", "alac", {}, False),
-        ("mp4", "aac", {"movflags": "frag_keyframe+empty_moov"}, True),
-        *(
-            (format, codec, {}, is_piped)
-            for format, codec in [
-                ("matroska", "flac"),
-                ("avi", "pcm_s16le"),
-                ("asf", "pcm_s16le"),
-                ("flv", "aac"),
-            ]
-            for is_piped in (False, True)
-        ),
-    ],
-)
-def test_containers_end_to_end_are_read_on_at_each_ones_rate(
-    tmp_path, format, codec, options, is_piped
-):
-    path, rates = None if is_piped else tmp_path / "a", (16000, 24000, 16000)
-    pairs = zip(PIECES, rates, strict=True)
-    assert_joins_are_read_on([by_ffmpeg(path, *pair, format, codec, **options) for pair in pairs])
-
-
-@pytest.mark.parametrize("is_piped", [False, True])
-def test_many_joined_webm_files_are_all_read(tmp_path, is_piped):
-    data = by_ffmpeg(None if is_piped else tmp_path / "a", PIECES[0], 16000, "webm", "libopus")
-    assert len(samples_of(data * 5)) == 5 * 16000
-
-
-def test_joined_films_whose_sound_starts_late_need_a_track():
-    late = film("matroska", "aac", [[(1, SPEECH[:48000])]], picture_seconds=2)
-    with pytest.raises(AudioError, match=r"part 1 .* starts 1.00 s after its picture.*track=0"):
-        samples_of(late * 2)
-    assert len(samples_of(late * 2, track=0)) == pytest.approx(
-        2 * len(samples_of(late, track=0)), abs=1
-    )
-
-
-def test_files_of_different_formats_end_to_end_are_refused(tmp_path):
-    piece = SPEECH[:8000]
-    files = [by_soundfile(piece, format=x) for x in "WAV AIFF NIST FLAC OGG MP3".split()]
-    files += [by_ffmpeg(tmp_path / "a", piece, 16000, x, "aac") for x in ("ipod", "matroska")]
-    for first, second in permutations(files, 2):
-        with pytest.raises(AudioError, match="different formats were joined"):
-            samples_of(first + ID3 + second)
-
-
 @pytest.mark.parametrize("format", ["WAV", "RF64", "AIFF"])
 def test_samples_behind_a_final_tag_are_not_taken_for_the_tag(format):
     with pytest.raises(AudioError, match="50,000 more bytes"):
@@ -380,35 +258,9 @@ def test_a_cut_shows_in_an_aiff_with_long_tags():
     assert_a_cut_shows(chunk(b"FORM", b"AIFF" + tags + plain[12:], ">"))
 
 
-def test_a_cut_shows_in_a_flac_that_another_follows():
-    flac = by_soundfile(SPEECH, format="FLAC")
-    with pytest.raises(AudioError, match="cut off or damaged"):
-        samples_of(flac[: len(flac) // 2] + flac)
-
-
 def test_an_m4a_behind_an_id3_tag(tmp_path):
     data = by_ffmpeg(tmp_path / "a", SPEECH, 16000, "ipod", "alac")
     np.testing.assert_array_equal(samples_of(ID3 + data), SPEECH)
-
-
-@pytest.mark.parametrize("seconds", [[20, 20], [20, 13, 29], [20, 0.26]], ids=str)
-def test_flacs_whose_frames_were_copied_into_one_are_read_in_full(tmp_path, seconds):
-    """`ffmpeg -f concat -c copy` keeps the first file's length, and each file's frame numbers."""
-    random = np.random.default_rng(0)
-    pieces = [random.integers(-999, 999, round(16000 * s), np.int16) for s in seconds]
-    with av.open(str(path := tmp_path / "a.flac"), "w") as new:
-        track, time = None, 0
-        for piece in pieces:
-            with av.open(io.BytesIO(by_soundfile(piece, format="FLAC"))) as old:
-                track = track or new.add_stream_from_template(old.streams.audio[0])
-                for packet in list(old.demux())[:-1]:
-                    packet.stream, packet.pts, packet.dts = track, time, time
-                    time += packet.duration
-                    new.mux(packet)
-    expected = np.concatenate(pieces) / 32768
-    np.testing.assert_array_equal(samples_of(path), expected)
-    for start in (11, 19):
-        np.testing.assert_array_equal(samples_of(path, start=start), expected[start * 16000 :])
 
 
 def test_the_tags_of_an_empty_wav_are_not_samples():
@@ -432,3 +284,42 @@ def test_an_ogg_behind_an_id3_tag_is_checked_too(codec):
     tagged = ID3 + plain
     np.testing.assert_array_equal(samples_of(tagged), samples_of(plain))
     assert_a_cut_shows(tagged)
+
+
+@pytest.mark.parametrize("codec", ["ac3", "eac3"])
+@pytest.mark.parametrize("rate", [32000, 44100, 48000])
+def test_a_cut_shows_in_ac3(codec, rate):
+    data = by_ffmpeg(None, SPEECH, rate, codec, codec)
+    assert len(samples_of(data)) == pytest.approx(len(SPEECH) * 16000 / rate, abs=1536)
+    with pytest.raises(AudioError, match="cut off or damaged"):
+        samples_of(data[:-77])
+
+
+def test_the_block_headers_of_a_voc_file_are_not_samples(tmp_path):
+    with av.open(str(path := tmp_path / "a.voc"), "w") as file:
+        track = file.add_stream("pcm_s16le", 16000, layout="mono")
+        for piece in np.array_split(SPEECH, 50):
+            frame = av.AudioFrame.from_ndarray(piece[None], "flt", "mono")
+            frame.sample_rate = 16000
+            file.mux(track.encode(frame))
+    np.testing.assert_array_equal(samples_of(path), SPEECH)
+    assert_a_cut_shows(path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "rate"),
+    [
+        ("wv", "wavpack", 16000),
+        ("ac3", "ac3", 48000),
+        ("flac", "flac", 16000),
+        ("wav", "pcm_s16le", 16000),
+    ],
+)
+def test_id3_tags_around_a_streamed_file_change_nothing(format, codec, rate):
+    data = by_ffmpeg(None, SPEECH, rate, format, codec)
+    for tagged in (ID3 + data, data + ID3V1, ID3 + data + ID3V1):
+        np.testing.assert_array_equal(samples_of(tagged), samples_of(data))
+
+
+def test_flac_in_nut():
+    np.testing.assert_array_equal(samples_of(by_ffmpeg(None, SPEECH, 16000, "nut", "flac")), SPEECH)

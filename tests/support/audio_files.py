@@ -1,6 +1,7 @@
 """Writes audio as other programs do, and reads back the samples that the model would get."""
 
 import io
+import struct
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -11,6 +12,8 @@ import soundfile
 from auricle.audio.opening import open_audio
 from auricle.audio.samples import model_samples
 
+ID3 = b"ID3\3\0\0\0\0\0\x20" + bytes(0x20)
+ID3V1 = b"TAG".ljust(128)
 SOUNDFILE_FORMATS = [
     *((name, None) for name in "WAV AIFF AU W64 RF64 CAF NIST FLAC MP3".split()),
     ("WAV", "IMA_ADPCM"),
@@ -108,3 +111,9 @@ class Pipe:
 
     def read(self, size):
         return self._file.read(min(size, 777))
+
+
+def with_size(wav, size):
+    """Overwrites both size fields of a plain WAV."""
+    field = struct.pack("<I", size)
+    return wav[:4] + field + wav[8:40] + field + wav[44:]

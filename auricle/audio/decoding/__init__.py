@@ -16,10 +16,22 @@ from ...errors import AudioError
 from ...wording import option
 from ..recording import Block, Recording, check_claims, note, noting
 from .completeness import Findings, check_is_complete, lacks_stated_bytes, partial_advice
-from .headers import Part, check_is_no_archive, chunks_of, size_of, sphere_advice
-from .joins import holds_another_format, joined_files
+from .extents import stated_end
+from .framing import MPEG
+from .headers import (
+    Part,
+    check_is_no_archive,
+    chunks_of,
+    end_of_id3,
+    flac_states_length,
+    size_of,
+    sphere_advice,
+    start_of_id3v1,
+)
+from .joins import joined_files
 from .libsndfile import open_padded_mp3, open_sound
 from .long_wav import open_long_wav
+from .mpeg import states_length
 from .ogg import links_of
 from .riff import check_samples_fill_their_bytes, is_empty, joined_wavs, wav_header
 
@@ -53,9 +65,6 @@ class Decoder(Protocol):
         codec's padding, which decoders trim differently. Call this after the last block.
         """
 
-    def later_parts(self) -> list[Part]:
-        """Returns any further files that were found joined to the end of this one."""
-
     def findings(self, seconds: float) -> Findings:
         """Reports damage and unread data, given that `seconds` of audio were read in all."""
 
@@ -82,9 +91,10 @@ def decode(name: str, file: BinaryIO, track: int | None, partial: bool) -> Itera
     """Opens an unbuffered regular file as a recording. With `partial`, damage only warns."""
     source, parts = _Source(name, file, track, partial), _parts_of(file)
     with ExitStack() as stack:
-        if len(parts) > 1 or parts[0].start or parts[0].end < size_of(file):
+        if len(parts) > 1:
             yield Recording(name, stack.enter_context(closing(_end_to_end(source, parts))))
             return
+        source = _isolated(source, parts[0], stack)
         decoder = _decoder(source, parts[0], stack)
         reader = _CheckedPartReader(source, parts[0], decoder)
         blocks = stack.enter_context(closing(reader.blocks()))
@@ -93,8 +103,9 @@ def decode(name: str, file: BinaryIO, track: int | None, partial: bool) -> Itera
 
 def describe(name: str, file: BinaryIO, track: int | None) -> Description:
     """Returns a file's sample rate, channels and length, without decoding all of it."""
+    source, first = _Source(name, file, track or 0, True), _parts_of(file)[0]
     with ExitStack() as stack:
-        decoder = _decoder(_Source(name, file, track or 0, True), _parts_of(file)[0], stack)
+        decoder = _decoder(_isolated(source, first, stack), first, stack)
     return Description(decoder.rate, decoder.channels, decoder.seconds)
 
 
@@ -105,23 +116,37 @@ def unbroken_seconds(name: str, file: BinaryIO, track: int | None) -> float | No
     """
     source, (first, *others) = _Source(name, file, track or 0, False), _parts_of(file)
     with ExitStack() as stack, noting(notes := list[str]()):
+        source = _isolated(source, first, stack)
         reader = _CheckedPartReader(source, first, decoder := _decoder(source, first, stack))
         seconds, layout = reader.skip(sys.maxsize) / decoder.rate, (decoder.rate, decoder.channels)
         for block in stack.enter_context(closing(reader.blocks())):
             if (block.rate, block.samples.shape[1]) != layout:
                 return None
             seconds += block.seconds
-        return None if others or notes or decoder.later_parts() else seconds
+        return None if others or notes else seconds
 
 
 def _parts_of(file: BinaryIO) -> list[Part]:
-    """Splits a chained Ogg file, or files that were joined, into parts. Others are one part.
-
-    Joined FLAC files are found later, during decoding, because finding them takes a full read.
-    """
-    parts = links_of(file) or joined_wavs(file) or joined_files(file) or [Part(0, size_of(file))]
-    parts[0].is_damaged |= lacks_stated_bytes(file)
+    """Splits a chained Ogg file, or files that were joined, into parts. Others are one part."""
+    start, size = end_of_id3(file), size_of(file)
+    parts = links_of(file) or joined_wavs(file) or joined_files(file) or [Part(start, size)]
+    # ID3 tags are left out, except where the decoder skips them. That saves a copy of the file.
+    is_mp3 = MPEG.starts_at(file, start) or states_length(file)
+    if is_mp3 or flac_states_length(file) or start >= size:
+        parts[0].start = 0
+    elif not stated_end(file):
+        parts[-1].end = min(parts[-1].end, start_of_id3v1(file))
     return parts
+
+
+def _isolated(source: _Source, part: Part, stack: ExitStack) -> _Source:
+    """Returns a source that holds only the part, and marks the part as damaged if it is cut off."""
+    if (part.start, part.end) != (0, size_of(source.file)):
+        copy = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        copy.writelines(chunks_of(source.file, part.start, part.end))
+        source = source._replace(file=copy)
+    part.is_damaged |= lacks_stated_bytes(source.file)
+    return source
 
 
 def _decoder(source: _Source, part: Part, stack: ExitStack) -> Decoder:
@@ -159,20 +184,13 @@ def _identified_by_ffmpeg(source: _Source, part: Part, stack: ExitStack) -> Deco
     return (open_padded_mp3(source.file, stack) if is_mp3 else None) or TrackDecoder(container)
 
 
-def _end_to_end(
-    source: _Source, parts: Sequence[Part], seconds: float = 0.0, first_number: int = 1
-) -> Generator[Block, None, None]:
-    """Yields the blocks of each part in turn. Parts may differ in codec, rate and channels.
-
-    `seconds` and `first_number` give the time and the number of the first part, for messages.
-    """
-    errors = []
-    for number, part in enumerate(parts, first_number):
-        with tempfile.TemporaryFile(buffering=0) as copy, ExitStack() as stack:
-            copy.writelines(chunks_of(source.file, part.start, part.end))
+def _end_to_end(source: _Source, parts: Sequence[Part]) -> Generator[Block, None, None]:
+    """Yields the blocks of each part in turn. Parts may differ in codec, rate and channels."""
+    errors, seconds = [], 0.0
+    for number, part in enumerate(parts, 1):
+        with ExitStack() as stack:
             name = f"{source.name}, part {number} from {seconds:.2f} s"
-            copied = source._replace(name=name, file=copy)
-            part.is_damaged |= lacks_stated_bytes(copy)
+            copied = _isolated(source._replace(name=name), part, stack)
             try:
                 decoder = _decoder(copied, part, stack)
                 if decoder.starts_at and source.track is None:
@@ -197,8 +215,7 @@ def _end_to_end(
 class _CheckedPartReader:
     """A reader of one part of a file, which checks that the whole part was decoded.
 
-    If the decoder stops early, PyAV decodes the remainder. Any joined files that the decoder finds
-    are read afterwards.
+    If the decoder stops early, PyAV decodes the remainder.
     """
 
     def __init__(self, source: _Source, part: Part, decoder: Decoder) -> None:
@@ -212,12 +229,8 @@ class _CheckedPartReader:
         if (least := decoder.least_remainder()) is not None:
             yield from map(self._counted, self._remainder(self._seconds, least))
         findings = decoder.findings(self._seconds)
-        findings = findings._replace(
-            is_damaged=findings.is_damaged or self._is_damaged,
-            holds_another_format=holds_another_format(source.file),
-        )
-        check_is_complete(source.name, self._seconds, findings, source.partial)
-        yield from _end_to_end(source, decoder.later_parts(), self._seconds, first_number=2)
+        findings = findings._replace(is_damaged=findings.is_damaged or self._is_damaged)
+        check_is_complete(source.name, source.file, self._seconds, findings, source.partial)
 
     def skip(self, frames: int) -> int:
         skipped = 0 if self._decoder_has_ended else self._decoder.skip(frames)

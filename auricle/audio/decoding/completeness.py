@@ -8,8 +8,9 @@ from ...errors import AudioError
 from ...wording import option
 from ..recording import note
 from . import riff
-from .extents import caf_chunks, stated_end
+from .extents import caf_chunks, end_of_iff, end_of_w64, stated_end
 from .headers import chunks_of, end_of_tags, read_at, size_of
+from .joins import holds_another_format
 
 
 class Findings(NamedTuple):
@@ -18,21 +19,24 @@ class Findings(NamedTuple):
     is_damaged: bool
     # The bytes after the samples that the header covers, unless they are known tags or padding.
     unread_bytes: int = 0
-    holds_another_format: bool = False
+    # An offset up to which the decoder has proved that the bytes are the file's own.
+    decoded_to: int = 0
 
 
 def partial_advice() -> str:
     return f"to take what can be read, pass {option('partial', True)}"
 
 
-def check_is_complete(name: str, seconds_read: float, findings: Findings, partial: bool) -> None:
+def check_is_complete(
+    name: str, file: BinaryIO, seconds_read: float, findings: Findings, partial: bool
+) -> None:
     """Raises `AudioError` unless the whole file was read.
 
     With `partial`, an incomplete file only gives a warning, provided that some samples were read.
     """
     if not seconds_read:
         raise AudioError(f"{name}: is damaged; none of its samples can be decoded")
-    if findings.holds_another_format:
+    if holds_another_format(file, findings.decoded_to):
         problem = "files of different formats were joined to make it, so give them one by one"
     elif findings.is_damaged:
         problem = f"the file is cut off or damaged; read {seconds_read:.2f} s"
@@ -65,9 +69,9 @@ def bytes_past_stated_end(file: BinaryIO, decoded_to: int) -> int:
     elif wav := riff.wav_header(file):
         end = riff.end_of_chunks(file, min(max(wav.data.end, decoded_to), size))
     elif start.startswith((b"FORM", b"RIFX")):
-        end = max(decoded_to, 8 + int.from_bytes(start[4:], "big"))
+        end = max(decoded_to, end_of_iff(file, 0) or size)
     elif start.startswith(b"riff"):
-        end = max(decoded_to, min(int.from_bytes(read_at(file, 16, 8), "little"), size))
+        end = max(decoded_to, min(end_of_w64(file, 0) or size, size))
     elif start.startswith(b"caff"):
         end = max([decoded_to, *(chunk.end for chunk in caf_chunks(file) if chunk.end <= size)])
     elif start.startswith((b".snd", b"dns.")):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, groupby, islice
@@ -20,7 +21,8 @@ from ...errors import AudioError
 from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
 from .completeness import Findings
-from .headers import Part, end_of_id3, size_of
+from .framing import AC3
+from .headers import end_of_id3, read_at, size_of
 from .mpeg import holds_frames
 from .timeline import TOLERATED_SECONDS, on_timeline
 
@@ -45,6 +47,8 @@ _CONVINCING_FRAMES = 8
 # FFmpeg reads these formats in packets of a fixed size. If the file states no length, the last
 # packet is short. FFmpeg marks that packet as corrupt, though it is not damaged.
 _ENDING_ANYWHERE = ("wav", "w64", "caf")
+# MPEG-TS is a series of packets of one of three sizes, and each starts with a G.
+_TRANSPORT_PACKETS = re.compile(rb"(G.{187}){4}|(G.{191}){4}|(G.{203}){4}", re.S)
 # The tags of old files are often not UTF-8. PyAV 19 tolerates that by default, and no longer has
 # the argument that earlier versions need.
 _ANY_TAGS: dict[str, Any] = (
@@ -103,6 +107,7 @@ class Container:
         if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
             self._input.close()
             self._refuse()
+        self._ends_badly = _ends_badly(file, self.format)
 
     def __enter__(self) -> Container:
         return self
@@ -124,7 +129,8 @@ class Container:
 
     def shows_damage(self, promised: float | None) -> bool:
         """Tells whether decoding met damage, or ended well short of `promised` seconds."""
-        return self._damaged or (promised or 0) - self._reached > _LENGTH_SLACK_SECONDS
+        is_short = (promised or 0) - self._reached > _LENGTH_SLACK_SECONDS
+        return self._damaged or self._ends_badly or is_short
 
     def blocks(self) -> Iterator[Block]:
         return _gathered(self._timed_blocks())
@@ -171,7 +177,8 @@ class Container:
                 if packet.pts is not None and packet.time_base:
                     end = (packet.pts + (packet.duration or 0)) * packet.time_base
                     self._reached = max(self._reached, float(end))
-                if packet.stream is track:
+                # An empty packet with a timestamp only updates a header. One without is the last.
+                if packet.stream is track and (packet.size or packet.pts is None):
                     self._damaged |= packet.is_corrupt and self.format not in _ENDING_ANYWHERE
                     if self._damaged and has_begun and not self._reads_past_damage:
                         return
@@ -268,11 +275,16 @@ class TrackDecoder:
     def least_remainder(self) -> None:
         """Returns None, because no other decoder would read further."""
 
-    def later_parts(self) -> list[Part]:
-        return []
-
     def findings(self, seconds: float) -> Findings:
         return Findings(self._container.shows_damage(self.promised_seconds))
+
+
+def _ends_badly(file: BinaryIO, format: str) -> bool:
+    """Tells whether a file ends in damage that FFmpeg passes over with no error."""
+    if format == "mpegts":
+        tail = read_at(file, max(size_of(file) - 4096, 0), 4096)
+        return len(tail.strip(b"\0")) > 2048 and not _TRANSPORT_PACKETS.search(tail)
+    return format in ("ac3", "eac3") and AC3.ends_inside_a_frame(file)
 
 
 def _sample_format_of(frame: av.AudioFrame) -> tuple[str, str, int]:

@@ -16,15 +16,23 @@ from .headers import find, is_placeholder, read_at, size_of
 
 def stated_end(file: BinaryIO) -> int | None:
     """Returns the offset that a whole file must reach, for formats whose decoders may not check."""
+    riff_end = end_of_wav(file, 0) or end_of_avi(file, 0)
     return (
-        riff.stated_end(file)
-        or (end_of_wav(file, 0) if read_at(file, 0, 4) == b"RF64" else None)
+        (None if _counts_its_header(file) else riff_end)
         or _end_of_aiff_samples(file)
         or end_of_caf(file, 0)
         or end_of_sox(file, 0)
+        or end_of_voc(file, 0)
         or end_of_asf(file, 0)
         or end_of_matroska(file, 0)
     )
+
+
+def _counts_its_header(file: BinaryIO) -> bool:
+    """Tells whether a WAV or AVI states the whole file's size as that of its contents."""
+    wav, size = riff.wav_header(file), size_of(file)
+    stated = wav.data.size if wav else int.from_bytes(read_at(file, 4, 4), "little")
+    return stated == size or bool(wav and stated == size - 8)
 
 
 def end_of_mp4(file: BinaryIO, start: int) -> int:
@@ -99,7 +107,23 @@ def _end_of_aiff_samples(file: BinaryIO) -> int | None:
 
 
 def end_of_avi(file: BinaryIO, start: int) -> int | None:
-    return _after(start + 8, int.from_bytes(read_at(file, start + 4, 4), "little"))
+    """Steps over the first RIFF chunk, and the further ones that a file over 1 GB has."""
+    end, signature = None, rb"RIFF(....)AVI "
+    while found := re.match(signature, read_at(file, start, 12), re.S):
+        if not (end := _after(start + 8, int.from_bytes(found[1], "little"))):
+            break
+        start, signature = end, rb"RIFF(....)AVIX"
+    return end
+
+
+def end_of_voc(file: BinaryIO, start: int) -> int | None:
+    """Steps over the blocks. Each has a type from 1 to 9, and a size in 3 bytes."""
+    if not (header := read_at(file, start, 22)).startswith(b"Creative Voice File"):
+        return None
+    position = start + int.from_bytes(header[20:], "little")
+    while len(block := read_at(file, position, 4)) == 4 and 1 <= block[0] <= 9:
+        position += 4 + int.from_bytes(block[1:], "little")
+    return position
 
 
 def end_of_au(file: BinaryIO, start: int) -> int | None:

@@ -13,8 +13,6 @@ from ...errors import AudioError
 
 _BYTES_AT_ONCE = 1 << 20
 _LONGEST_MATCH = 64
-# A FLAC stream's first metadata block is always 34 bytes of STREAMINFO.
-FLAC_START = rb"fLaC.\0\0\x22"
 
 _FOR_A_JOB = "; to read its clips, run embed on it with a folder or a table as the output"
 _UNPACK = "; unpack it first"
@@ -117,6 +115,22 @@ def end_of_tags(file: BinaryIO, start: int) -> int:
     return min(end, size_of(file))
 
 
+def start_of_id3v1(file: BinaryIO) -> int:
+    """Returns the offset of an ID3v1 tag, which is the last 128 bytes, or the file's size."""
+    start = (size := size_of(file)) - 128
+    return start if start > 0 and read_at(file, start, 3) == b"TAG" else size
+
+
+def start_of_final_tags(file: BinaryIO) -> int:
+    """Returns the offset of the APE and ID3v1 tags that end a file, or the file's size."""
+    end = start_of_id3v1(file)
+    if not (footer := read_at(file, max(end - 32, 0), 32)).startswith(b"APETAGEX"):
+        return end
+    # The stated size leaves out the tag's 32-byte header. The last flag says if there is one.
+    size, flags = (int.from_bytes(footer[at : at + 4], "little") for at in (12, 20))
+    return max(end - size - 32 * (flags >> 31), 0)
+
+
 def is_placeholder(size: int) -> bool:
     """Tells whether a size field holds a placeholder rather than a real size.
 
@@ -125,18 +139,10 @@ def is_placeholder(size: int) -> bool:
     return any(abs(size - limit) <= 1 << 16 for limit in (0x7F000000, 2**31, 2**32, 2**63, 2**64))
 
 
-def second_flac_stream(flac: BinaryIO, start: int) -> int | None:
-    """Returns the offset of the next FLAC stream that was joined on, as by `cat`, or None."""
-    return find(flac, FLAC_START, max(start, end_of_id3(flac) + 1))
-
-
-def flac_streams(flac: BinaryIO, start: int) -> list[Part]:
-    """Returns a part for the FLAC stream at offset `start`, and for each stream after it."""
-    parts = [Part(start, size_of(flac))]
-    while found := second_flac_stream(flac, parts[-1].start + 1):
-        parts[-1].end = found
-        parts.append(Part(found, size_of(flac)))
-    return parts
+def flac_states_length(file: BinaryIO) -> bool:
+    """Tells whether a file is FLAC, with a count of samples in its header."""
+    header = read_at(file, end_of_id3(file), 26)
+    return header.startswith(b"fLaC") and int.from_bytes(header[21:], "big") % 2**36 > 0
 
 
 def numbers_frames_from_zero(flac: BinaryIO) -> bool:

@@ -9,30 +9,42 @@ import re
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
-from . import extents
-from .headers import FLAC_START, Part, end_of_id3, find, first_flac_frame, read_at, size_of
+from . import extents, riff
+from .framing import FRAMINGS, MPEG
+from .headers import Part, end_of_id3, find, first_flac_frame, read_at, size_of
+from .mpeg import LENGTH_HEADER, end_of_mp3
+
+# What may follow a whole file: its end, perhaps after padding, or the name of a chunk or a tag.
+_BOUNDARY = re.compile(rb".{0,8}\Z|\0?(ID3|TAG|[A-Za-z][\w ]{3})", re.S)
+# Some writers count the header twice.
+_MISCOUNTED_BYTES = 128
 
 
 class _Format(NamedTuple):
     """A file format, by a signature that samples do not match by chance.
 
-    Given a file and its start, `earliest_end` returns the offset from which to search for the next
-    file. That is the stated end, if there is one, so that the samples need not be searched.
+    Both functions take a file and its start. `stated_end` saves searching the samples for the next
+    file. `past_headers` skips headers that may look like another file.
     """
 
     signature: bytes
-    earliest_end: Callable[[BinaryIO, int], int | None] = lambda file, start: None
+    stated_end: Callable[[BinaryIO, int], int | None] = lambda file, start: None
+    past_headers: Callable[[BinaryIO, int], int | None] = lambda file, start: None
 
     def search_start(self, file: BinaryIO, start: int) -> int:
-        return self.earliest_end(file, start) or start + 1
+        """Returns the offset from which to search for a file that follows the one at `start`."""
+        end, size = self.stated_end(file, start), size_of(file)
+        if end and end <= size + _MISCOUNTED_BYTES:
+            after = read_at(file, end, 64)
+            # Otherwise the file may have been cut off, so that its stated end lies in the next one.
+            if _BOUNDARY.match(after) or re.match(self.signature, after, re.S):
+                return end
+        return self.past_headers(file, start) or start + 1
 
 
 def _past_matroska_header(file: BinaryIO, start: int) -> int | None:
-    """Returns the stated end, or else the offset of the first cluster of packets.
-
-    The bytes before that cluster may hold a FLAC track's header, which looks like another file.
-    """
-    return extents.end_of_matroska(file, start) or find(file, rb"\x1fC\xb6u", start)
+    """Finds the first cluster of packets. The bytes before it may hold a FLAC track's header."""
+    return find(file, rb"\x1fC\xb6u", start)
 
 
 def _past_ogg_headers(file: BinaryIO, start: int) -> int | None:
@@ -40,16 +52,17 @@ def _past_ogg_headers(file: BinaryIO, start: int) -> int | None:
     return find(file, rb"OggS\0[\0\x01\x04\x05]", start)
 
 
-# These four formats find their own joins, in riff.py, ogg.py and libsndfile.py. Of MP3 files, only
-# those with a length header have a signature.
+# These two formats find their own joins, in riff.py and ogg.py.
 _WAV = _Format(rb"RIFF....WAVE", extents.end_of_wav)
-_OGG = _Format(rb"OggS\0\x02\0{8}", _past_ogg_headers)
-_FLAC = _Format(FLAC_START, first_flac_frame)
-_MP3 = _Format(rb"\xff[\xe2-\xfb]..\0{9,34}(Xing|Info)")
+_OGG = _Format(rb"OggS\0\x02\0{8}", past_headers=_past_ogg_headers)
+# Of MP3 files, only those with a length header have a signature.
+_MP3 = _Format(LENGTH_HEADER, end_of_mp3)
 
 # A file of a common format is searched for after a file of any format. A file of a rare format is
 # searched for only after one of its own.
 _COMMON = (
+    _MP3,
+    _Format(rb"fLaC.\0\0\x22", past_headers=first_flac_frame),
     _Format(rb"RF64....WAVE", extents.end_of_wav),
     _Format(rb"riff\.\x91\xcf\x11\xa5\xd6\(\xdb", extents.end_of_w64),
     _Format(rb"FORM....(AIF[FC]|16SV|8SVX)", extents.end_of_iff),
@@ -58,14 +71,16 @@ _COMMON = (
     _Format(rb"NIST_1A\n", extents.end_of_sphere),
     # Cover art in AVIF or HEIF starts as an MP4 does.
     _Format(rb"\0\0\0.ftyp(?!avi|hei|mif)", extents.end_of_mp4),
-    _Format(rb"\x1aE\xdf\xa3.{1,40}(webm|matroska)", _past_matroska_header),
+    _Format(
+        rb"\x1aE\xdf\xa3.{1,40}(webm|matroska)", extents.end_of_matroska, _past_matroska_header
+    ),
     _Format(rb"RIFF....AVI ", extents.end_of_avi),
     _Format(rb"0&\xb2u\x8ef\xcf\x11", extents.end_of_asf),
+    _Format(rb"FLV\x01[\x01\x04\x05]\0\0\0\x09\0\0\0\0"),
 )
 _RARE = (
     _Format(rb"RIFX....WAVE", extents.end_of_iff),
     _Format(rb"\.SoX..\0\0", extents.end_of_sox),
-    _Format(rb"FLV\x01[\x01\x04\x05]\0\0\0\x09\0\0\0\0"),
     _Format(rb"dns\...\0\0.{5}\0\0\0"),  # Little-endian AU
     _Format(rb"TTA1\x01\0.\0.\0"),
     _Format(rb"Creative Voice File"),
@@ -80,29 +95,48 @@ _RARE = (
     _Format(rb"\x01\x04[ -~]{17}.{2}[\0\x01]\0{4}"),  # Akai MPC 2000
     _Format(rb"\xf0~.\x01.{16}\xf7\xf0~.\x02"),  # MIDI sample dump
 )
+# These signatures recur within one file, so they show only a join to a file of another format.
+_RECURRING = (
+    _Format(rb"wvpk...\0[\x02-\x10]\x04"),  # WavPack
+    _Format(rb"G@[\0\x11][\x10-\x1f]\0[\0B][\xb0\xf0]...[\xc1-\xff]\0\0"),  # MPEG-TS
+)
 
 
 def joined_files(file: BinaryIO) -> list[Part]:
     """Splits a file into the files of one format that make it up.
 
-    Gives no parts for a format that finds its own joins, or that has no signature.
+    Gives no parts for WAV and Ogg, which find their own joins, or for a format not listed here.
     """
-    starts = [end_of_id3(file)]
-    if not (format := _format_at(file, starts[0], (*_COMMON, *_RARE))):
+    format = _format_at(file, start := end_of_id3(file), (*_COMMON, *_RARE))
+    if not (format := format or (_MP3 if MPEG.starts_at(file, start) else None)):
         return []
-    while found := find(file, format.signature, format.search_start(file, starts[-1])):
-        starts.append(found)
-    return list(map(Part, starts, [*starts[1:], size_of(file)]))
+    parts = [Part(start, size_of(file))]
+    while found := find(file, format.signature, format.search_start(file, start)):
+        end = format.stated_end(file, start)
+        # The next file's tag would otherwise be taken for this one's samples.
+        parts[-1].end = end if end and end < found == end_of_id3(file, end) else found
+        parts.append(Part(start := found, size_of(file)))
+    return parts
 
 
-def holds_another_format(file: BinaryIO) -> bool:
-    """Tells whether a file of another common format was joined on to this one."""
-    start, common = end_of_id3(file), (_WAV, _OGG, _FLAC, _MP3, *_COMMON)
-    is_mpeg = read_at(file, start, 2) >= b"\xff\xe2"
-    if not (own := _format_at(file, start, (*common, *_RARE)) or (_MP3 if is_mpeg else None)):
+def holds_another_format(file: BinaryIO, decoded_to: int) -> bool:
+    """Tells whether a file of another common format was joined on to this one.
+
+    The bytes before offset `decoded_to` are known to be the file's own.
+    """
+    start, common = end_of_id3(file), (_WAV, _OGG, *_COMMON)
+    wav = riff.wav_header(file, start)
+    # A WAV of unknown size may hold frames of MP3, for example, up to the end of the file.
+    frames_start = wav.data.start if wav and not _WAV.stated_end(file, start) else start
+    framing = next((x for x in FRAMINGS if x.starts_at(file, frames_start)), None)
+    if not (own := _format_at(file, start, (*common, *_RARE)) or (framing and _MP3)):
         return False
-    others = b"|".join(format.signature for format in common if format is not own)
-    return bool(find(file, others, own.search_start(file, start)))
+    signed_start = max(own.search_start(file, start), decoded_to)
+    framed_start = max(own.stated_end(file, start) or start, decoded_to)
+    others = (x for x in (*common, *_RECURRING) if x is not own and not (framing and x is _MP3))
+    return bool(find(file, b"|".join(x.signature for x in others), signed_start)) or any(
+        other.ends(file, framed_start) for other in FRAMINGS if other is not framing
+    )
 
 
 def _format_at(file: BinaryIO, start: int, among: tuple[_Format, ...]) -> _Format | None:

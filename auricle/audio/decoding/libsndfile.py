@@ -22,17 +22,15 @@ import soundfile
 from ...aliases import Floats
 from ..recording import BLOCK_FRAMES, Block
 from .completeness import Findings, bytes_past_stated_end
+from .framing import MPEG
 from .headers import (
-    Part,
     flac_numbering_restart,
-    flac_streams,
     is_placeholder,
     numbers_frames_from_zero,
     read_at,
-    second_flac_stream,
     size_of,
 )
-from .mpeg import ends_inside_a_frame, holds_frames, states_length
+from .mpeg import holds_frames, states_length
 
 # If a header's size runs past the end of the file, libsndfile shortens it and only logs the change.
 _SHORTENED = re.compile(
@@ -79,7 +77,7 @@ class SoundDecoder:
 
     def __init__(self, sound: soundfile.SoundFile, file: BinaryIO) -> None:
         self._sound, self._file = sound, file
-        self._has_failed, self._unread, self._position = False, 0, 0
+        self._has_failed, self._unread, self._position, self._decoded_to = False, 0, 0, 0
         self.rate: int = sound.samplerate
         self.channels: int = sound.channels
         self._frames = _frames_of(sound)
@@ -96,6 +94,7 @@ class SoundDecoder:
                 yield Block(samples, self.rate)
         except soundfile.LibsndfileError:
             self._has_failed = True
+        self._decoded_to = self._file.tell() - _READ_AHEAD_BYTES
         self._unread = _unread_bytes(self._sound, self._file)
 
     def skip(self, frames: int) -> int:
@@ -118,28 +117,21 @@ class SoundDecoder:
         is_joinable = _is_mpeg(self._sound) or self._sound.format in ("OGG", "FLAC")
         return _PADDING_SECONDS if self._unread and is_joinable else None
 
-    def later_parts(self) -> list[Part]:
-        if self._sound.format != "FLAC" or self._has_failed:
-            return []
-        start = second_flac_stream(self._file, self._file.tell() - _READ_AHEAD_BYTES)
-        return flac_streams(self._file, start) if start else []
-
     def findings(self, seconds: float) -> Findings:
         missing = round((self.promised_seconds or 0) * self.rate) - round(seconds * self.rate)
         if _is_mpeg(self._sound):
             is_in_doubt = missing > 0 or self._unread or not self.promised_seconds
-            is_cut = bool(is_in_doubt and ends_inside_a_frame(self._file))
+            is_cut = bool(is_in_doubt and MPEG.ends_inside_a_frame(self._file))
             is_damaged = is_cut or missing > _MISCOUNTED_MP3_SAMPLES
         else:
             is_damaged = missing > 0 or _logs_damage(self._sound)
-        # If a cut FLAC has another joined on, PyAV reads on into it, and the length hides the cut.
-        may_be_short = self._has_failed and (
-            not self.promised_seconds
-            or (self._sound.format == "FLAC" and bool(second_flac_stream(self._file, 0)))
-        )
+        may_be_short = self._has_failed and not self.promised_seconds
         # Bytes that libsndfile left do not count as unread if PyAV went on to read them.
         unread = self._unread if self.least_remainder() is None else 0
-        return Findings(is_damaged or may_be_short, unread)
+        is_checksummed = self._sound.format == "FLAC" and not self._has_failed
+        return Findings(
+            is_damaged or may_be_short, unread, self._decoded_to if is_checksummed else 0
+        )
 
     def _next_samples(self) -> Floats:
         # Reading past a FLAC's end would run into whatever follows it, and fail.
@@ -154,12 +146,13 @@ class SoundDecoder:
         if sound.format != "FLAC":
             return sound.format in _PLAIN_CONTAINERS and sound.subtype.startswith(_PLAIN_CODINGS)
         is_regular = sound.frames != _UNKNOWN_FRAMES and numbers_frames_from_zero(file)
-        return is_regular and not (second_flac_stream(file, 0) or flac_numbering_restart(file, 0))
+        return is_regular and not flac_numbering_restart(file, 0)
 
 
 def open_sound(file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
     """Opens a file with libsndfile. Returns None if libsndfile cannot read it."""
-    if _only_seems_to_be_a_format(file):
+    # libsndfile would take the headers of a VOC file's later blocks for samples.
+    if _only_seems_to_be_a_format(file) or read_at(file, 0, 14) == b"Creative Voice":
         return None
     # libsndfile is not given the file's name, so that the extension plays no part.
     if _TAKES_DESCRIPTORS:
@@ -251,8 +244,6 @@ def _unread_bytes(sound: soundfile.SoundFile, file: BinaryIO) -> int:
         unread = size - file.tell() if isinstance(sound.name, int) else size
     elif sound.format == "FLAC":
         search_from = file.tell() - _READ_AHEAD_BYTES
-        if second_flac_stream(file, search_from):
-            return 0  # `later_parts` accounts for these bytes.
         unread = size - (flac_numbering_restart(file, search_from) or file.tell())
     else:
         unread = bytes_past_stated_end(file, file.tell())

@@ -10,7 +10,7 @@ import numpy as np
 from ...aliases import Floats
 from ..recording import BLOCK_FRAMES, Block
 from .completeness import Findings
-from .headers import Part, is_placeholder, read_at, size_of
+from .headers import is_placeholder, read_at, size_of
 from .riff import FLOATS, INTEGERS, Chunk, Wav, end_of_chunks
 
 # The bytes per sample that this reader supports, for each coding.
@@ -48,9 +48,6 @@ class LongWav:
 
     def least_remainder(self) -> None:
         """Returns None, because no other decoder would read further."""
-
-    def later_parts(self) -> list[Part]:
-        return []
 
     def findings(self, seconds: float) -> Findings:
         return Findings(is_damaged=False)

@@ -1,31 +1,17 @@
-"""Recognises MPEG audio, such as MP3, and tells whether it was cut off.
-
-The format has no file signature. A file is a series of MPEG frames: packets of compressed audio,
-each with a header from which its size follows. Both checks step from one such header to the next.
-"""
+"""Recognises MPEG audio, such as MP3, and reads the header that may state its length."""
 
 from __future__ import annotations
 
 import re
 from typing import BinaryIO
 
-from .headers import end_of_id3, read_at, size_of
+from .framing import CONVINCING_FRAMES, MPEG
+from .headers import end_of_id3, read_at
 
-# The bit rate in kbit/s for each index in a frame header, by layer. The first table is for MPEG-1,
-# and the second is for MPEG-2 and MPEG-2.5.
-_MPEG1_KBITS = {
-    1: tuple(range(0, 449, 32)),
-    2: (0, 32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
-    3: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
-}
-_MPEG2_KBITS = {
-    1: (0, 32, 48, 56, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256),
-    **dict.fromkeys((2, 3), (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)),
-}
-_MPEG1_RATES = (44100, 48000, 32000, 0)
-_SYNC = re.compile(rb"\xff(?=[\xe2-\xff][\x00-\xef])")
-# This many frames in a row are taken as proof that the data is MPEG audio.
-_CONVINCING_FRAMES = 10
+# The first frame holds no sound, but a Xing or Info header.
+LENGTH_HEADER = rb"\xff[\xe2-\xfb]..\0{9,34}(Xing|Info)"
+# The flags in that header that say which counts follow, in this order.
+_COUNTS_FRAMES, _COUNTS_BYTES = 1, 2
 
 
 def holds_frames(file: BinaryIO, within: int) -> bool:
@@ -37,11 +23,11 @@ def holds_frames(file: BinaryIO, within: int) -> bool:
     if end_of_id3(file) or states_length(file):
         return True
     data = read_at(file, 0, within)
-    frames, end = _run_from(data, 0)
+    frames, _, end = MPEG.run_from(data, 0)
     # A very short file passes if its frames fill it, up to its end or a final ID3v1 tag.
     is_one_short_run = frames > 1 and (end == len(data) or data[end : end + 3] == b"TAG")
-    runs = (_run_from(data, sync.start(), _CONVINCING_FRAMES)[0] for sync in _SYNC.finditer(data))
-    return is_one_short_run or _CONVINCING_FRAMES in runs or _has_a_free_bit_rate(data)
+    runs = (run.frames for run in MPEG.runs(data, CONVINCING_FRAMES))
+    return is_one_short_run or CONVINCING_FRAMES in runs or _has_a_free_bit_rate(data)
 
 
 def states_length(mp3: BinaryIO) -> bool:
@@ -50,37 +36,13 @@ def states_length(mp3: BinaryIO) -> bool:
     return not start.startswith(b"RIFF") and bool(re.search(b"Xing|Info", start))
 
 
-def ends_inside_a_frame(mp3: BinaryIO) -> bool:
-    """Tells whether the last frame runs past the end of the file, which shows a cut."""
-    tail = read_at(mp3, max(size_of(mp3) - 8192, 0), 8192)
-    runs = (_run_from(tail, sync.start()) for sync in _SYNC.finditer(tail))
-    return next((end > len(tail) for frames, end in runs if frames >= 4), False)
-
-
-def _run_from(data: bytes, start: int, max_frames: int = -1) -> tuple[int, int]:
-    """Counts consecutive frames of one version and layer. Returns the count and the end offset."""
-    position, frames, first_bytes = start, 0, data[start : start + 2]
-    while frames != max_frames and data[position : position + 2] == first_bytes:
-        if not (size := _frame_size(data[position : position + 3])):
-            break
-        position, frames = position + size, frames + 1
-    return frames, position
-
-
-def _frame_size(header: bytes) -> int:
-    """Returns a frame's size in bytes, or 0 if the header is invalid or gives no bit rate."""
-    if not _SYNC.match(header) or not header[1] & 6:
-        return 0
-    # The version is 3 for MPEG-1, 2 for MPEG-2, and 0 for MPEG-2.5.
-    version, layer = header[1] >> 3 & 3, 4 - (header[1] >> 1 & 3)
-    kilobits = (_MPEG1_KBITS if version == 3 else _MPEG2_KBITS)[layer][header[2] >> 4]
-    rate = _MPEG1_RATES[header[2] >> 2 & 3] // {3: 1, 2: 2, 0: 4}.get(version, 1)
-    padding = header[2] >> 1 & 1
-    if not (kilobits and rate):
-        return 0
-    if layer == 1:
-        return (12000 * kilobits // rate + padding) * 4
-    return (72000 if layer == 3 and version != 3 else 144000) * kilobits // rate + padding
+def end_of_mp3(file: BinaryIO, start: int) -> int | None:
+    """Returns the offset at which the length header at `start` says that the frames end."""
+    if not (found := re.match(LENGTH_HEADER + b"...(.)(.{8})", read_at(file, start, 64), re.S)):
+        return None
+    flags, counts = found[2][0], found[3]
+    size = int.from_bytes(counts[4:] if flags & _COUNTS_FRAMES else counts[:4], "big")
+    return start + size if flags & _COUNTS_BYTES and size else None
 
 
 def _has_a_free_bit_rate(data: bytes) -> bool:
@@ -91,6 +53,6 @@ def _has_a_free_bit_rate(data: bytes) -> bool:
     if not re.match(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x00-\x0b]", data):
         return False
     header = re.escape(data[:2]) + b"[%s]" % re.escape(bytes([data[2] & ~2, data[2] | 2]))
-    sizes = [len(body) for body in re.split(header, data, maxsplit=_CONVINCING_FRAMES)[1:-1]]
-    has_enough_frames = len(sizes) == _CONVINCING_FRAMES - 1
+    sizes = [len(body) for body in re.split(header, data, maxsplit=CONVINCING_FRAMES)[1:-1]]
+    has_enough_frames = len(sizes) == CONVINCING_FRAMES - 1
     return has_enough_frames and min(sizes) > 20 and max(sizes) - min(sizes) <= 1

@@ -1,4 +1,4 @@
-"""Reads the chunks of WAV and AVI files, for facts that the decoders do not report."""
+"""Reads the chunks of WAV files, for facts that the decoders do not report."""
 
 from __future__ import annotations
 
@@ -88,19 +88,6 @@ def check_samples_fill_their_bytes(name: str, wav: Wav | None) -> None:
             "and does not say which bytes hold the value; record with S24_3LE or S32_LE, or read "
             "the samples yourself and pass them as an array of floats"
         )
-
-
-def stated_end(file: BinaryIO) -> int | None:
-    """Returns the offset at which a WAV or AVI says its samples end, if that can be trusted."""
-    start, size = read_at(file, 0, 12), size_of(file)
-    if re.match(rb"RIFF....AVI ", start, re.S):
-        chunk = Chunk(b"RIFF", 8, int.from_bytes(start[4:8], "little"))
-    elif start.startswith(b"RIFF") and (wav := wav_header(file)):
-        chunk = wav.data
-    else:
-        return None
-    # Some writers count the file's header as if it were samples.
-    return None if is_placeholder(chunk.size) or chunk.size in (size, size - 8) else chunk.end
 
 
 def joined_wavs(file: BinaryIO) -> list[Part]:

@@ -1,0 +1,149 @@
+"""Steps through the formats that have no file signature: MPEG audio, raw AAC and AC-3.
+
+Such a file is a series of frames: packets of compressed audio, each with a header from which its
+size follows. A run is a series of frames with nothing between them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from .headers import read_at, start_of_final_tags
+
+# Raw samples often hold what looks like a frame or two, but not this many in a row.
+CONVINCING_FRAMES = 10
+_HEADER_BYTES = 6
+# Enough for a convincing run of stereo frames at any bit rate.
+_PROBED_BYTES = 1 << 15
+
+# The bit rate in kbit/s for each index in a frame header, by layer. The first table is for MPEG-1,
+# and the second is for MPEG-2 and MPEG-2.5.
+_MPEG1_KBITS = {
+    1: tuple(range(0, 449, 32)),
+    2: (0, 32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
+    3: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
+}
+_MPEG2_KBITS = {
+    1: (0, 32, 48, 56, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256),
+    **dict.fromkeys((2, 3), (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)),
+}
+_MPEG1_RATES = (44100, 48000, 32000, 0)
+_AC3_KBITS = (
+    32,
+    40,
+    48,
+    56,
+    64,
+    80,
+    96,
+    112,
+    128,
+    160,
+    192,
+    224,
+    256,
+    320,
+    384,
+    448,
+    512,
+    576,
+    640,
+)
+_AC3_RATES = (48000, 44100, 32000)
+
+
+class Run(NamedTuple):
+    """Consecutive frames. `end` lies past the data if the last frame was cut off."""
+
+    frames: int
+    start: int
+    end: int
+
+
+class Framing(NamedTuple):
+    """How a format's frames start, and the size in bytes that a header gives, or 0 if invalid."""
+
+    sync: re.Pattern[bytes]
+    frame_size: Callable[[bytes], int]
+
+    def run_from(self, data: bytes, start: int, max_frames: int = -1) -> Run:
+        """Counts the consecutive frames whose headers start with the same two bytes."""
+        position, frames, first_bytes = start, 0, data[start : start + 2]
+        while frames != max_frames and data.startswith(first_bytes, position):
+            header = data[position : position + _HEADER_BYTES].ljust(_HEADER_BYTES, b"\0")
+            if not (self.sync.match(header) and (size := self.frame_size(header))):
+                break
+            position, frames = position + size, frames + 1
+        return Run(frames, start, position)
+
+    def runs(self, data: bytes, max_frames: int = -1) -> Iterator[Run]:
+        """Yields a run from each place that looks like a frame's start."""
+        return (self.run_from(data, sync.start(), max_frames) for sync in self.sync.finditer(data))
+
+    def starts_at(self, file: BinaryIO, offset: int) -> bool:
+        return self.run_from(read_at(file, offset, _PROBED_BYTES), 0, 2).frames == 2
+
+    def ends_inside_a_frame(self, file: BinaryIO) -> bool:
+        """Tells whether the last frame runs past the end of the file, which shows a cut."""
+        tail = _tail(file, 0)
+        last = None
+        for sync in self.sync.finditer(tail):
+            if not last or sync.start() >= last.end:
+                last = run if (run := self.run_from(tail, sync.start())).frames >= 4 else last
+        return bool(last and last.end > len(tail))
+
+    def ends(self, file: BinaryIO, start: int) -> bool:
+        """Tells whether the file ends in frames of this format, from offset `start` or later."""
+        tail = _tail(file, start)
+        return any(
+            # The samples of a steady tone can also form a run, but repeat within each frame.
+            tail.count(tail[run.start : run.start + 4], run.start, run.end) < 2 * run.frames
+            for run in self.runs(tail, CONVINCING_FRAMES)
+            if run.frames == CONVINCING_FRAMES or (run.frames >= 4 and run.end == len(tail))
+        )
+
+
+def _tail(file: BinaryIO, start: int) -> bytes:
+    end = start_of_final_tags(file)
+    start = max(start, end - _PROBED_BYTES)
+    return read_at(file, start, end - start) if start < end else b""
+
+
+def _mpeg_frame_size(header: bytes) -> int:
+    """Gives 0 for the free format too, whose headers have no bit rate."""
+    if not header[1] & 6:
+        return 0
+    # The version is 3 for MPEG-1, 2 for MPEG-2, and 0 for MPEG-2.5.
+    version, layer = header[1] >> 3 & 3, 4 - (header[1] >> 1 & 3)
+    kilobits = (_MPEG1_KBITS if version == 3 else _MPEG2_KBITS)[layer][header[2] >> 4]
+    rate = _MPEG1_RATES[header[2] >> 2 & 3] // {3: 1, 2: 2, 0: 4}.get(version, 1)
+    padding = header[2] >> 1 & 1
+    if not (kilobits and rate):
+        return 0
+    if layer == 1:
+        return (12000 * kilobits // rate + padding) * 4
+    return (72000 if layer == 3 and version != 3 else 144000) * kilobits // rate + padding
+
+
+def _adts_frame_size(header: bytes) -> int:
+    has_a_rate, size = header[2] >> 2 & 15 < 13, int.from_bytes(header[3:], "big") >> 5 & 0x1FFF
+    return size if has_a_rate and size > 7 else 0
+
+
+def _ac3_frame_size(header: bytes) -> int:
+    """Follows ATSC A/52, which counts in 16-bit words. A version above 10 is Enhanced AC-3."""
+    if header[5] >> 3 > 10:
+        return 2 * (int.from_bytes(header[2:4], "big") % 2048 + 1)
+    rate_code, size_code = divmod(header[4], 64)
+    if rate_code >= len(_AC3_RATES) or size_code // 2 >= len(_AC3_KBITS):
+        return 0
+    words, remainder = divmod(96000 * _AC3_KBITS[size_code // 2], _AC3_RATES[rate_code])
+    return 2 * (words + (size_code % 2 if remainder else 0))
+
+
+MPEG = Framing(re.compile(rb"\xff(?=[\xe2-\xff][\x10-\xef])"), _mpeg_frame_size)
+ADTS = Framing(re.compile(rb"\xff(?=[\xf0\xf1\xf8\xf9])"), _adts_frame_size)
+AC3 = Framing(re.compile(rb"\x0bw"), _ac3_frame_size)
+FRAMINGS = (MPEG, ADTS, AC3)
