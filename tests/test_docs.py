@@ -146,7 +146,6 @@ def test_a_public_name_explains_its_arguments(name):
 
 
 def test_the_help_of_encode_explains_every_option():
-    assert all(
-        re.search(rf"^ +{name}\b.*:", auricle.Encoder.encode.__doc__, re.M)
-        for name in EncodeOptions.__annotations__
-    )
+    for name in EncodeOptions.__annotations__:
+        found = re.search(rf"^ +{name}\b.*:", auricle.Encoder.encode.__doc__, re.M)
+        assert found, f"describe {name} in the docstring of Encoder.encode"

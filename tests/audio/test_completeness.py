@@ -312,13 +312,22 @@ def test_the_block_headers_of_a_voc_file_are_not_samples(tmp_path):
         ("wv", "wavpack", 16000),
         ("ac3", "ac3", 48000),
         ("flac", "flac", 16000),
+        ("mpegts", "aac", 16000),
         ("wav", "pcm_s16le", 16000),
     ],
 )
-def test_id3_tags_around_a_streamed_file_change_nothing(format, codec, rate):
+def test_tags_around_a_streamed_file_change_nothing(format, codec, rate):
     data = by_ffmpeg(None, SPEECH, rate, format, codec)
-    for tagged in (ID3 + data, data + ID3V1, ID3 + data + ID3V1):
+    with_footer = b"ID3\4\0\x10" + ID3[6:] + b"3DI\4\0\x10" + ID3[6:10]
+    ape = b"cover" * 999 + b"APETAGEX" + struct.pack("<4I8x", 2000, 5 * 999 + 32, 1, 0)
+    for tagged in (ID3 + data, data + ID3V1, with_footer + data + ape + ID3V1):
         np.testing.assert_array_equal(samples_of(tagged), samples_of(data))
+
+
+def test_a_voc_file_whose_one_block_misstates_its_size():
+    # The size has 24 bits, so it wraps round at 16 MiB.
+    samples = np.tile(SPEECH, 50)
+    np.testing.assert_array_equal(samples_of(by_soundfile(samples, format="VOC")), samples)
 
 
 def test_flac_in_nut():

@@ -199,6 +199,25 @@ def test_streams_of_different_frames_end_to_end_are_refused():
             samples_of(first + second)
 
 
+def test_a_silent_mp3_after_another_format_is_refused():
+    silence = by_ffmpeg(None, np.zeros(400_000), 16000, "mp3", "libmp3lame")
+    with pytest.raises(AudioError, match="different formats were joined"):
+        samples_of(by_soundfile(SPEECH, format="FLAC") + silence)
+
+
+@pytest.mark.parametrize("hertz", [50, 100, 200, 1000])
+def test_a_streamed_sine_is_not_taken_for_frames(hertz):
+    tone = np.rint(3276.8 * np.sin(2 * np.pi * hertz * np.arange(144_000) / 48000)).astype("<i2")
+    assert len(samples_of(with_size(by_soundfile(tone, 48000), 0xFFFFFFFF))) == 48000
+
+
+def test_mp3s_with_padding_before_their_frames():
+    assert_joins_are_read_on([ID3 + bytes(700) + by_soundfile(x, format="MP3") for x in PIECES])
+    padded = bytes(700) + by_soundfile(SPEECH, format="MP3")
+    with pytest.raises(AudioError, match="different formats were joined"):
+        samples_of(padded + by_ffmpeg(None, SPEECH, *UNSIGNED["adts"]))
+
+
 @given(period=st.sampled_from([2, 4, 8, 16, 48]), seed=st.integers(0, 2**32))
 def test_a_steady_tone_is_not_taken_for_frames(period, seed):
     # The first two samples spell the header of an MP3 frame of 96 bytes.

@@ -17,7 +17,6 @@ from ...wording import option
 from ..recording import Block, Recording, check_claims, note, noting
 from .completeness import Findings, check_is_complete, lacks_stated_bytes, partial_advice
 from .extents import stated_end
-from .framing import MPEG
 from .headers import (
     Part,
     check_is_no_archive,
@@ -26,12 +25,12 @@ from .headers import (
     flac_states_length,
     size_of,
     sphere_advice,
-    start_of_id3v1,
+    start_of_final_tags,
 )
 from .joins import joined_files
 from .libsndfile import open_padded_mp3, open_sound
 from .long_wav import open_long_wav
-from .mpeg import states_length
+from .mpeg import first_frame
 from .ogg import links_of
 from .riff import check_samples_fill_their_bytes, is_empty, joined_wavs, wav_header
 
@@ -103,9 +102,9 @@ def decode(name: str, file: BinaryIO, track: int | None, partial: bool) -> Itera
 
 def describe(name: str, file: BinaryIO, track: int | None) -> Description:
     """Returns a file's sample rate, channels and length, without decoding all of it."""
-    source, first = _Source(name, file, track or 0, True), _parts_of(file)[0]
+    first, *_ = links_of(file) or [Part(0, size_of(file))]
     with ExitStack() as stack:
-        decoder = _decoder(_isolated(source, first, stack), first, stack)
+        decoder = _decoder(_Source(name, file, track or 0, True), first, stack)
     return Description(decoder.rate, decoder.channels, decoder.seconds)
 
 
@@ -130,12 +129,12 @@ def _parts_of(file: BinaryIO) -> list[Part]:
     """Splits a chained Ogg file, or files that were joined, into parts. Others are one part."""
     start, size = end_of_id3(file), size_of(file)
     parts = links_of(file) or joined_wavs(file) or joined_files(file) or [Part(start, size)]
-    # ID3 tags are left out, except where the decoder skips them. That saves a copy of the file.
-    is_mp3 = MPEG.starts_at(file, start) or states_length(file)
-    if is_mp3 or flac_states_length(file) or start >= size:
+    # Tags can mislead a decoder, but leaving them out costs a copy of the file. They therefore stay
+    # in MP3 and FLAC files, whose decoders skip them, and after the end that a header states.
+    if first_frame(file) is not None or flac_states_length(file) or start >= size:
         parts[0].start = 0
     elif not stated_end(file):
-        parts[-1].end = min(parts[-1].end, start_of_id3v1(file))
+        parts[-1].end = min(parts[-1].end, start_of_final_tags(file))
     return parts
 
 

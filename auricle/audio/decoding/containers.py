@@ -177,7 +177,8 @@ class Container:
                 if packet.pts is not None and packet.time_base:
                     end = (packet.pts + (packet.duration or 0)) * packet.time_base
                     self._reached = max(self._reached, float(end))
-                # An empty packet with a timestamp only updates a header. One without is the last.
+                # An empty packet with a timestamp only updates a header, and fails to decode.
+                # One with no timestamp is PyAV's signal to flush the decoder.
                 if packet.stream is track and (packet.size or packet.pts is None):
                     self._damaged |= packet.is_corrupt and self.format not in _ENDING_ANYWHERE
                     if self._damaged and has_begun and not self._reads_past_damage:

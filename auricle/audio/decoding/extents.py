@@ -22,14 +22,17 @@ def stated_end(file: BinaryIO) -> int | None:
         or _end_of_aiff_samples(file)
         or end_of_caf(file, 0)
         or end_of_sox(file, 0)
-        or end_of_voc(file, 0)
+        or end_of_voc_blocks(file)
         or end_of_asf(file, 0)
         or end_of_matroska(file, 0)
     )
 
 
 def _counts_its_header(file: BinaryIO) -> bool:
-    """Tells whether a WAV or AVI states the whole file's size as that of its contents."""
+    """Tells whether a WAV or AVI gives the whole file's size where it should leave out the header.
+
+    Some writers make that mistake, and their files are whole.
+    """
     wav, size = riff.wav_header(file), size_of(file)
     stated = wav.data.size if wav else int.from_bytes(read_at(file, 4, 4), "little")
     return stated == size or bool(wav and stated == size - 8)
@@ -116,14 +119,20 @@ def end_of_avi(file: BinaryIO, start: int) -> int | None:
     return end
 
 
-def end_of_voc(file: BinaryIO, start: int) -> int | None:
-    """Steps over the blocks. Each has a type from 1 to 9, and a size in 3 bytes."""
-    if not (header := read_at(file, start, 22)).startswith(b"Creative Voice File"):
+def end_of_voc_blocks(file: BinaryIO) -> int | None:
+    """Returns the end of a VOC file whose samples are in several blocks, as FFmpeg writes them.
+
+    Other writers use one block, and may misstate its size, so that samples pass for another block.
+    """
+    if not (header := read_at(file, 0, 22)).startswith(b"Creative Voice File"):
         return None
-    position = start + int.from_bytes(header[20:], "little")
+    position, later_blocks = int.from_bytes(header[20:], "little"), 0
+    # A block starts with a type from 1 to 9, and a size in 3 bytes. Type 2 continues the samples.
     while len(block := read_at(file, position, 4)) == 4 and 1 <= block[0] <= 9:
-        position += 4 + int.from_bytes(block[1:], "little")
-    return position
+        size = int.from_bytes(block[1:], "little")
+        position, later_blocks = position + 4 + size, later_blocks + (block[0] == 2 and size > 0)
+    is_whole = 0 <= size_of(file) - position <= 1
+    return position if later_blocks >= (1 if is_whole else 4) else None
 
 
 def end_of_au(file: BinaryIO, start: int) -> int | None:

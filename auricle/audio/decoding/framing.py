@@ -6,6 +6,7 @@ size follows. A run is a series of frames with nothing between them.
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
@@ -97,12 +98,19 @@ class Framing(NamedTuple):
     def ends(self, file: BinaryIO, start: int) -> bool:
         """Tells whether the file ends in frames of this format, from offset `start` or later."""
         tail = _tail(file, start)
-        return any(
-            # The samples of a steady tone can also form a run, but repeat within each frame.
-            tail.count(tail[run.start : run.start + 4], run.start, run.end) < 2 * run.frames
-            for run in self.runs(tail, CONVINCING_FRAMES)
-            if run.frames == CONVINCING_FRAMES or (run.frames >= 4 and run.end == len(tail))
-        )
+        return any(self._is_convincing(tail, run) for run in self.runs(tail, CONVINCING_FRAMES))
+
+    def _is_convincing(self, data: bytes, run: Run) -> bool:
+        is_last = run.end == len(data)
+        if run.frames < (4 if is_last else CONVINCING_FRAMES):
+            return False
+        # The samples of a steady tone can form a run too, of frames that are all alike.
+        frames = data[run.start : run.end]
+        after_first = frames[self.frame_size(frames[:_HEADER_BYTES]) :]
+        if 2 * sum(map(operator.eq, frames, after_first)) < len(after_first):
+            return True
+        # Frames of silence are also alike, but they end with the file, and hold one header each.
+        return is_last and frames.count(frames[:4]) <= run.frames
 
 
 def _tail(file: BinaryIO, start: int) -> bytes:

@@ -13,6 +13,7 @@ from ...errors import AudioError
 
 _BYTES_AT_ONCE = 1 << 20
 _LONGEST_MATCH = 64
+_ID3V1_BYTES = 128
 
 _FOR_A_JOB = "; to read its clips, run embed on it with a folder or a table as the output"
 _UNPACK = "; unpack it first"
@@ -103,6 +104,7 @@ def end_of_id3(file: BinaryIO, start: int = 0) -> int:
     while (tag := read_at(file, start, 10)).startswith(b"ID3") and len(tag) == 10:
         # The last 4 bytes of the 10-byte header hold the tag's size, in 7 bits each.
         start += 10 + sum((byte & 0x7F) << 7 * place for place, byte in enumerate(tag[:5:-1]))
+        start += 10 if tag[3] == 4 and tag[5] & 0x10 else 0  # Version 2.4 may have a footer.
     return start
 
 
@@ -115,15 +117,11 @@ def end_of_tags(file: BinaryIO, start: int) -> int:
     return min(end, size_of(file))
 
 
-def start_of_id3v1(file: BinaryIO) -> int:
-    """Returns the offset of an ID3v1 tag, which is the last 128 bytes, or the file's size."""
-    start = (size := size_of(file)) - 128
-    return start if start > 0 and read_at(file, start, 3) == b"TAG" else size
-
-
 def start_of_final_tags(file: BinaryIO) -> int:
     """Returns the offset of the APE and ID3v1 tags that end a file, or the file's size."""
-    end = start_of_id3v1(file)
+    end = size_of(file)
+    if end > _ID3V1_BYTES and read_at(file, end - _ID3V1_BYTES, 3) == b"TAG":
+        end -= _ID3V1_BYTES
     if not (footer := read_at(file, max(end - 32, 0), 32)).startswith(b"APETAGEX"):
         return end
     # The stated size leaves out the tag's 32-byte header. The last flag says if there is one.

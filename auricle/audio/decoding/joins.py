@@ -10,13 +10,14 @@ from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from . import extents, riff
-from .framing import FRAMINGS, MPEG
+from .framing import FRAMINGS
 from .headers import Part, end_of_id3, find, first_flac_frame, read_at, size_of
-from .mpeg import LENGTH_HEADER, end_of_mp3
+from .mpeg import LENGTH_HEADER, end_of_mp3, first_frame
 
 # What may follow a whole file: its end, perhaps after padding, or the name of a chunk or a tag.
 _BOUNDARY = re.compile(rb".{0,8}\Z|\0?(ID3|TAG|[A-Za-z][\w ]{3})", re.S)
-# Some writers count the header twice.
+# A stated end may lie this far past a whole file's end, since some writers count the file's header
+# among its samples.
 _MISCOUNTED_BYTES = 128
 
 
@@ -36,9 +37,9 @@ class _Format(NamedTuple):
         end, size = self.stated_end(file, start), size_of(file)
         if end and end <= size + _MISCOUNTED_BYTES:
             after = read_at(file, end, 64)
-            # Otherwise the file may have been cut off, so that its stated end lies in the next one.
             if _BOUNDARY.match(after) or re.match(self.signature, after, re.S):
                 return end
+        # The file may have been cut off, so that its stated end lies inside the next file.
         return self.past_headers(file, start) or start + 1
 
 
@@ -55,13 +56,13 @@ def _past_ogg_headers(file: BinaryIO, start: int) -> int | None:
 # These two formats find their own joins, in riff.py and ogg.py.
 _WAV = _Format(rb"RIFF....WAVE", extents.end_of_wav)
 _OGG = _Format(rb"OggS\0\x02\0{8}", past_headers=_past_ogg_headers)
-# Of MP3 files, only those with a length header have a signature.
+# Only an MP3 with a length header has a signature, and a container may hold a copy of that header.
+# After a file of another format, an MP3 is therefore found by its frames.
 _MP3 = _Format(LENGTH_HEADER, end_of_mp3)
 
 # A file of a common format is searched for after a file of any format. A file of a rare format is
 # searched for only after one of its own.
 _COMMON = (
-    _MP3,
     _Format(rb"fLaC.\0\0\x22", past_headers=first_flac_frame),
     _Format(rb"RF64....WAVE", extents.end_of_wav),
     _Format(rb"riff\.\x91\xcf\x11\xa5\xd6\(\xdb", extents.end_of_w64),
@@ -107,8 +108,8 @@ def joined_files(file: BinaryIO) -> list[Part]:
 
     Gives no parts for WAV and Ogg, which find their own joins, or for a format not listed here.
     """
-    format = _format_at(file, start := end_of_id3(file), (*_COMMON, *_RARE))
-    if not (format := format or (_MP3 if MPEG.starts_at(file, start) else None)):
+    start, format = _first_file(file, (*_COMMON, *_RARE))
+    if not format:
         return []
     parts = [Part(start, size_of(file))]
     while found := find(file, format.signature, format.search_start(file, start)):
@@ -124,21 +125,25 @@ def holds_another_format(file: BinaryIO, decoded_to: int) -> bool:
 
     The bytes before offset `decoded_to` are known to be the file's own.
     """
-    start, common = end_of_id3(file), (_WAV, _OGG, *_COMMON)
-    wav = riff.wav_header(file, start)
-    # A WAV of unknown size may hold frames of MP3, for example, up to the end of the file.
-    frames_start = wav.data.start if wav and not _WAV.stated_end(file, start) else start
-    framing = next((x for x in FRAMINGS if x.starts_at(file, frames_start)), None)
-    if not (own := _format_at(file, start, (*common, *_RARE)) or (framing and _MP3)):
-        return False
-    signed_start = max(own.search_start(file, start), decoded_to)
-    framed_start = max(own.stated_end(file, start) or start, decoded_to)
-    others = (x for x in (*common, *_RECURRING) if x is not own and not (framing and x is _MP3))
-    return bool(find(file, b"|".join(x.signature for x in others), signed_start)) or any(
-        other.ends(file, framed_start) for other in FRAMINGS if other is not framing
+    common = (_WAV, _OGG, *_COMMON)
+    start, own = _first_file(file, (*common, *_RARE))
+    end = own and own.stated_end(file, start)
+    # A WAV of unknown size may hold frames, as of MP3, up to the end of the file.
+    wav = None if end else riff.wav_header(file, start)
+    framing = next(
+        (x for x in FRAMINGS if x.starts_at(file, wav.data.start if wav else start)), None
     )
+    if not (own or framing):
+        return False
+    signatures = b"|".join(x.signature for x in (*common, *_RECURRING) if x is not own)
+    if find(file, signatures, max(own.search_start(file, start) if own else start, decoded_to)):
+        return True
+    return any(x.ends(file, max(end or start, decoded_to)) for x in FRAMINGS if x is not framing)
 
 
-def _format_at(file: BinaryIO, start: int, among: tuple[_Format, ...]) -> _Format | None:
-    header = read_at(file, start, 64)
-    return next((x for x in among if re.match(x.signature, header, re.S)), None)
+def _first_file(file: BinaryIO, among: tuple[_Format, ...]) -> tuple[int, _Format | None]:
+    """Returns the offset and the format of what follows any ID3 tags at the start of a file."""
+    if (frame := first_frame(file)) is not None:
+        return frame, _MP3
+    header = read_at(file, start := end_of_id3(file), 64)
+    return start, next((x for x in among if re.match(x.signature, header, re.S)), None)

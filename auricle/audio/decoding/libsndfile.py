@@ -22,6 +22,7 @@ import soundfile
 from ...aliases import Floats
 from ..recording import BLOCK_FRAMES, Block
 from .completeness import Findings, bytes_past_stated_end
+from .extents import end_of_voc_blocks
 from .framing import MPEG
 from .headers import (
     flac_numbering_restart,
@@ -152,7 +153,7 @@ class SoundDecoder:
 def open_sound(file: BinaryIO, stack: ExitStack) -> SoundDecoder | None:
     """Opens a file with libsndfile. Returns None if libsndfile cannot read it."""
     # libsndfile would take the headers of a VOC file's later blocks for samples.
-    if _only_seems_to_be_a_format(file) or read_at(file, 0, 14) == b"Creative Voice":
+    if _only_seems_to_be_a_format(file) or end_of_voc_blocks(file):
         return None
     # libsndfile is not given the file's name, so that the extension plays no part.
     if _TAKES_DESCRIPTORS:

@@ -8,9 +8,11 @@ from typing import BinaryIO
 from .framing import CONVINCING_FRAMES, MPEG
 from .headers import end_of_id3, read_at
 
-# The first frame holds no sound, but a Xing or Info header.
-LENGTH_HEADER = rb"\xff[\xe2-\xfb]..\0{9,34}(Xing|Info)"
-# The flags in that header that say which counts follow, in this order.
+# Most encoders start an MP3 with a frame that holds a length header in place of sound. The frame's
+# own header may be followed by a 2-byte checksum.
+LENGTH_HEADER = rb"\xff[\xe2-\xfb]....\0{7,34}(Xing|Info|VBRI)"
+_LONGEST_PADDING = 1 << 16
+# The flags in a Xing or Info header that say which counts follow, in this order.
 _COUNTS_FRAMES, _COUNTS_BYTES = 1, 2
 
 
@@ -36,9 +38,17 @@ def states_length(mp3: BinaryIO) -> bool:
     return not start.startswith(b"RIFF") and bool(re.search(b"Xing|Info", start))
 
 
+def first_frame(file: BinaryIO) -> int | None:
+    """Returns the offset of an MP3's first frame, after any ID3 tags and zeros, or else None."""
+    data = read_at(file, start := end_of_id3(file), _LONGEST_PADDING)
+    start += len(data) - len(data.lstrip(b"\0"))
+    return start if MPEG.starts_at(file, start) else None
+
+
 def end_of_mp3(file: BinaryIO, start: int) -> int | None:
     """Returns the offset at which the length header at `start` says that the frames end."""
-    if not (found := re.match(LENGTH_HEADER + b"...(.)(.{8})", read_at(file, start, 64), re.S)):
+    found = re.match(LENGTH_HEADER + b"...(.)(.{8})", read_at(file, start, 64), re.S)
+    if not found or found[1] == b"VBRI":
         return None
     flags, counts = found[2][0], found[3]
     size = int.from_bytes(counts[4:] if flags & _COUNTS_FRAMES else counts[:4], "big")
