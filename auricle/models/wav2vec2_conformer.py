@@ -56,7 +56,13 @@ class Wav2Vec2Conformer(OnWaveform):
     def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
         # `draft` avoids int8 before the blocks, and in the last two of the published 24 blocks.
         ends = ("extractor.*", "projection", "blocks.2[23].*")
-        return [PrecisionRule("draft", name, "fast") for name in ends]
+        # For a few of the frames, the middle blocks magnify an early rounding error greatly.
+        # The first and last convolutions have little work, so float32 costs little there.
+        return [
+            *(PrecisionRule("fast", x, "exact") for x in ("extractor.[0456].conv", "projection")),
+            *(PrecisionRule("fast", x, "fine") for x in ("extractor.*", "blocks.[0-2].*")),
+            *(PrecisionRule("draft", name, "fast") for name in ends),
+        ]
 
 
 def _block(config: Wav2Vec2ConformerConfig, rates: Parameter | None) -> ConformerBlock:
