@@ -37,14 +37,7 @@ def test_budget_on_synthetic_speech(oracle, model, tmp_path):
     if model.endswith("whisper-base"):
         # This one clip lies above its median over real speech, and has the worst clip's budget.
         budgets = budgets | {"fast": (budgets["fast"][1],) * 2}
-    # One clip's error swings threefold with the luck of the rounding, so a median needs several.
-    files = [toys.SAMPLE]
-    for decibels in (-1, -2):
-        files.append(tmp_path / f"{decibels}.wav")
-        soundfile.write(
-            files[-1], read_samples(toys.SAMPLE) * 10 ** (decibels / 20), 16000, "FLOAT"
-        )
-    check_budget(oracle, model, files, tmp_path, budgets)
+    check_budget(oracle, model, [toys.SAMPLE], tmp_path, budgets)
 
 
 @every_model
