@@ -60,7 +60,7 @@ class Wav2Vec2Conformer(OnWaveform):
         # The first and last convolutions have little work, so float32 costs little there.
         return [
             *(PrecisionRule("fast", x, "exact") for x in ("extractor.[0456].conv", "projection")),
-            *(PrecisionRule("fast", x, "fine") for x in ("extractor.*", "blocks.[0-2].*")),
+            *(PrecisionRule("fast", x, "fine") for x in ("extractor.*", "blocks.0.*")),
             *(PrecisionRule("draft", name, "fast") for name in ends),
         ]
 

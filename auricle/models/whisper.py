@@ -90,7 +90,7 @@ class Whisper(SpeechModel):
             rules += [PrecisionRule("fast", name, "exact") for name in early]
             rules += [PrecisionRule("fast", name, "fine") for name in ("blocks.?.*", "*.mlp.down")]
         elif self.config.layers >= 12:
-            rules += [PrecisionRule("fast", name, "fine") for name in early]
+            rules += [PrecisionRule("fast", "conv?", "fine")]
         return rules
 
     def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd:
