@@ -82,15 +82,13 @@ class Whisper(SpeechModel):
         return bool(self.head and self.head.pool)
 
     def precision_rules(self, is_cautious: bool) -> list[PrecisionRule]:
-        # For a few of the frames, the later blocks magnify an early rounding error. Deeper models
-        # magnify it more, and those with 24 or more blocks far more.
+        # For a few of the frames, the later blocks magnify an early rounding error. Models with 24
+        # or more blocks magnify it far more.
         early = ("conv?", "blocks.0.*")
         rules = [PrecisionRule("draft", name, "fast") for name in early]
         if self.config.layers >= 24:
             rules += [PrecisionRule("fast", name, "exact") for name in early]
             rules += [PrecisionRule("fast", name, "fine") for name in ("blocks.?.*", "*.mlp.down")]
-        elif self.config.layers >= 12:
-            rules += [PrecisionRule("fast", "conv?", "fine")]
         return rules
 
     def front_end(self, weights: Mapping[str, ArrayLike]) -> FrontEnd:
