@@ -131,6 +131,9 @@ An imprecise header is not treated as damage. A WAV file is read to its end if i
 Some files state no length, such as a streamed WAV, a browser's WebM, or MPEG-TS. Auricle cannot
 tell whether such a file was cut off.
 
+Auricle does not search MPEG program streams, RealMedia, NUT and other rare containers for joins. A
+file that was joined on to one of these may be dropped or misread.
+
 ## Limits
 
 A file is refused before it is decoded if its header is outside these limits:

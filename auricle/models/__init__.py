@@ -276,6 +276,8 @@ below is an int16 format whose accuracy lies between `fast` and float32.
 
 **wav2vec2-conformer**
 
+- In `fast`, the second to fourth convolutions and the first block take fine int16. The feature
+  extractor's other convolutions, and the feature projection, take float32.
 - In `draft`, the feature extractor, the feature projection, and the 23rd and 24th blocks take
   int16.
 

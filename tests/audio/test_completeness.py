@@ -332,3 +332,9 @@ def test_a_voc_file_whose_one_block_misstates_its_size():
 
 def test_flac_in_nut():
     np.testing.assert_array_equal(samples_of(by_ffmpeg(None, SPEECH, 16000, "nut", "flac")), SPEECH)
+
+
+def test_samples_past_an_aiffs_chunks_show_though_its_whole_size_is_0():
+    aiff = by_soundfile(SPEECH[:16000], format="AIFF")
+    with pytest.raises(AudioError, match="more bytes"):
+        samples_of(aiff[:4] + bytes(4) + aiff[8:] + WAV[-50_000:])

@@ -8,7 +8,7 @@ from ...errors import AudioError
 from ...wording import option
 from ..recording import note
 from . import riff
-from .extents import caf_chunks, end_of_iff, end_of_w64, stated_end
+from .extents import caf_chunks, stated_end
 from .headers import chunks_of, end_of_tags, read_at, size_of
 from .joins import holds_another_format
 
@@ -68,10 +68,12 @@ def bytes_past_stated_end(file: BinaryIO, decoded_to: int) -> int:
         end = riff.end_of_chunks(file)
     elif wav := riff.wav_header(file):
         end = riff.end_of_chunks(file, min(max(wav.data.end, decoded_to), size))
+    # The next two read the sizes themselves, since `extents` gives None both for a size of 0, which
+    # covers nothing, and for a placeholder, which covers the whole file.
     elif start.startswith((b"FORM", b"RIFX")):
-        end = max(decoded_to, end_of_iff(file, 0) or size)
+        end = max(decoded_to, 8 + int.from_bytes(start[4:], "big"))
     elif start.startswith(b"riff"):
-        end = max(decoded_to, min(end_of_w64(file, 0) or size, size))
+        end = max(decoded_to, min(int.from_bytes(read_at(file, 16, 8), "little"), size))
     elif start.startswith(b"caff"):
         end = max([decoded_to, *(chunk.end for chunk in caf_chunks(file) if chunk.end <= size)])
     elif start.startswith((b".snd", b"dns.")):

@@ -95,7 +95,7 @@ class Framing(NamedTuple):
                 last = run if (run := self.run_from(tail, sync.start())).frames >= 4 else last
         return bool(last and last.end > len(tail))
 
-    def ends(self, file: BinaryIO, start: int) -> bool:
+    def ends_file(self, file: BinaryIO, start: int) -> bool:
         """Tells whether the file ends in frames of this format, from offset `start` or later."""
         tail = _tail(file, start)
         return any(self._is_convincing(tail, run) for run in self.runs(tail, CONVINCING_FRAMES))

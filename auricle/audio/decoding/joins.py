@@ -138,7 +138,9 @@ def holds_another_format(file: BinaryIO, decoded_to: int) -> bool:
     signatures = b"|".join(x.signature for x in (*common, *_RECURRING) if x is not own)
     if find(file, signatures, max(own.search_start(file, start) if own else start, decoded_to)):
         return True
-    return any(x.ends(file, max(end or start, decoded_to)) for x in FRAMINGS if x is not framing)
+    return any(
+        x.ends_file(file, max(end or start, decoded_to)) for x in FRAMINGS if x is not framing
+    )
 
 
 def _first_file(file: BinaryIO, among: tuple[_Format, ...]) -> tuple[int, _Format | None]:
