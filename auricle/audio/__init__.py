@@ -46,16 +46,15 @@ in full, Auricle gives the same number of samples, and the same values to float3
 Auricle also reads to the end of some files in which librosa stops early:
 
 - a variable-rate MP3 with no length header
-- files of one format that were joined end to end: WAV, W64, RF64, AIFF, AU, CAF, Sphere, FLAC, MP3,
-  MP4, M4A, WebM, Matroska, AVI, FLV or WMA
+- files of one format that were joined end to end, as by `cat`
 - a FLAC file that holds more than its header states, as `ffmpeg -f concat -c copy` writes
 - a chained Ogg file
 - a WAV file of more than 4 GiB
 
 Unlike librosa, Auricle does not take tags after the samples, or a VOC file's block headers, for
 sound. Joined files give the same samples as they do one by one. The exception is a file that does
-not mark its own start, such as raw AAC or an MP3 with no length header: it is decoded as more of
-the file before it.
+not mark its own start, such as raw AAC, MPEG-TS or an MP3 with no length header: it is decoded as
+more of the file before it, so the codec's padding stays at the join.
 
 If the sample rate or the number of channels changes midway, each stretch is mixed and resampled by
 itself. If a recording turns mono midway, the mono stretch is used whichever `channel` you chose.
@@ -94,8 +93,9 @@ Files:
   before the damage is read even without `partial`.
 - **A WAV, W64, RF64, AIFF, AU or CAF file with samples past its stated size.** Mend its header, or
   pass `partial=True` to take only the stated part.
-- **Files of different formats that were joined end to end**, and joined WavPack files. Pass them
-  one by one.
+- **Files of different formats that were joined end to end.** Pass them one by one. The same holds
+  for joined WavPack files, and for MPEG transport or program streams whose sound tracks have
+  different numbers.
 - **Joined videos, if the sound of one starts after its picture.** Pass `track=0` to join their
   sound with no gap.
 - **A WAV file of 24-bit samples in 4 bytes each**, as `arecord -f S24_LE` writes. Its header does
@@ -104,6 +104,8 @@ Files:
 - **Raw PCM or G.711 with no header.** Pass the samples as an array.
 - **A Sphere file in a coding that cannot be read**, such as μ-law compressed with Shorten. Convert
   it with sph2pipe.
+- **AMR that stores its pauses as comfort noise (DTX)**, which FFmpeg cannot decode. Convert it with
+  SoX, or pass `partial=True` to make the pauses silent.
 - **An archive.** Unpack it first. Tar and Parquet shards need no unpacking if you give them to a
   corpus job (`auricle.embed`).
 - **A file with no sound track.**
@@ -130,9 +132,6 @@ An imprecise header is not treated as damage. A WAV file is read to its end if i
 
 Some files state no length, such as a streamed WAV, a browser's WebM, or MPEG-TS. Auricle cannot
 tell whether such a file was cut off.
-
-Auricle does not search MPEG program streams, RealMedia, NUT and other rare containers for joins. A
-file that was joined on to one of these may be dropped or misread.
 
 ## Limits
 

@@ -165,11 +165,12 @@ def test_an_mp3_that_changes_midway_keeps_its_level_and_its_band(parts, header):
 @pytest.mark.parametrize(
     ("subtype", "field"),
     [
-        ("PCM_16", 0xFFFFFFFF),
         ("PCM_24", "wrapped"),
-        ("PCM_U8", 0x7FFFF000),
-        ("PCM_32", 0),
         ("FLOAT", "wrapped"),
+        # A file that states no size is searched to its end for joins.
+        pytest.param("PCM_16", 0xFFFFFFFF, marks=pytest.mark.slow),
+        pytest.param("PCM_U8", 0x7FFFF000, marks=pytest.mark.slow),
+        pytest.param("PCM_32", 0, marks=pytest.mark.slow),
     ],
 )
 def test_a_wav_past_4_gib(tmp_path, subtype, field):

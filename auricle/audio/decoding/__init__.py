@@ -17,22 +17,15 @@ from ...wording import option
 from ..recording import Block, Recording, check_claims, note, noting
 from .completeness import Findings, check_is_complete, lacks_stated_bytes, partial_advice
 from .extents import stated_end
-from .headers import (
-    Part,
-    check_is_no_archive,
-    chunks_of,
-    end_of_id3,
-    flac_states_length,
-    size_of,
-    sphere_advice,
-    start_of_final_tags,
-)
+from .flac import flac_states_length
+from .headers import Part, check_is_no_archive, chunks_of, size_of, sphere_advice
 from .joins import joined_files
 from .libsndfile import open_padded_mp3, open_sound
 from .long_wav import open_long_wav
 from .mpeg import first_frame
 from .ogg import links_of
 from .riff import check_samples_fill_their_bytes, is_empty, joined_wavs, wav_header
+from .tags import end_of_id3, start_of_final_tags
 
 
 class Decoder(Protocol):
@@ -102,9 +95,11 @@ def decode(name: str, file: BinaryIO, track: int | None, partial: bool) -> Itera
 
 def describe(name: str, file: BinaryIO, track: int | None) -> Description:
     """Returns a file's sample rate, channels and length, without decoding all of it."""
-    first, *_ = links_of(file) or [Part(0, size_of(file))]
+    first, *_ = (links := links_of(file)) or [_after_first_tags(file)]
     with ExitStack() as stack:
-        decoder = _decoder(_Source(name, file, track or 0, True), first, stack)
+        source = _Source(name, file, track or 0, True)
+        # Ogg's decoders stop at the end of the first link by themselves.
+        decoder = _decoder(source if links else _isolated(source, first, stack), first, stack)
     return Description(decoder.rate, decoder.channels, decoder.seconds)
 
 
@@ -127,25 +122,38 @@ def unbroken_seconds(name: str, file: BinaryIO, track: int | None) -> float | No
 
 def _parts_of(file: BinaryIO) -> list[Part]:
     """Splits a chained Ogg file, or files that were joined, into parts. Others are one part."""
-    start, size = end_of_id3(file), size_of(file)
-    parts = links_of(file) or joined_wavs(file) or joined_files(file) or [Part(start, size)]
-    # Tags can mislead a decoder, but leaving them out costs a copy of the file. They therefore stay
-    # in MP3 and FLAC files, whose decoders skip them, and after the end that a header states.
-    if first_frame(file) is not None or flac_states_length(file) or start >= size:
+    parts = links_of(file) or joined_wavs(file) or joined_files(file) or [_after_first_tags(file)]
+    if _skips_tags(file):
         parts[0].start = 0
-    elif not stated_end(file):
-        parts[-1].end = min(parts[-1].end, start_of_final_tags(file))
     return parts
+
+
+def _after_first_tags(file: BinaryIO) -> Part:
+    start, size = end_of_id3(file), size_of(file)
+    return Part(0 if _skips_tags(file) or start >= size else start, size)
+
+
+def _skips_tags(file: BinaryIO) -> bool:
+    """Tells whether a file's decoder skips its tags. Leaving them out costs a copy of the file."""
+    return first_frame(file) is not None or flac_states_length(file)
 
 
 def _isolated(source: _Source, part: Part, stack: ExitStack) -> _Source:
     """Returns a source that holds only the part, and marks the part as damaged if it is cut off."""
-    if (part.start, part.end) != (0, size_of(source.file)):
-        copy = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
-        copy.writelines(chunks_of(source.file, part.start, part.end))
-        source = source._replace(file=copy)
-    part.is_damaged |= lacks_stated_bytes(source.file)
-    return source
+    file = _cut_out(source.file, part.start, part.end, stack)
+    # No decoder reads the tags that follow a stated end.
+    if not (_skips_tags(file) or stated_end(file)):
+        file = _cut_out(file, 0, start_of_final_tags(file), stack)
+    part.is_damaged |= lacks_stated_bytes(file)
+    return source._replace(file=file)
+
+
+def _cut_out(file: BinaryIO, start: int, end: int, stack: ExitStack) -> BinaryIO:
+    if (start, end) == (0, size_of(file)):
+        return file
+    copy = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+    copy.writelines(chunks_of(file, start, end))
+    return copy
 
 
 def _decoder(source: _Source, part: Part, stack: ExitStack) -> Decoder:

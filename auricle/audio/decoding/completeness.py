@@ -9,18 +9,20 @@ from ...wording import option
 from ..recording import note
 from . import riff
 from .extents import caf_chunks, stated_end
-from .headers import chunks_of, end_of_tags, read_at, size_of
-from .joins import holds_another_format
+from .headers import chunks_of, read_at, size_of
+from .joins import Reading, holds_another_format
+from .tags import end_of_tags
 
 
 class Findings(NamedTuple):
-    """What a decoder found wrong with a file, once it had read to the end."""
+    """What a decoder found out about a file, once it had read to the end."""
 
-    is_damaged: bool
+    reading: Reading
+    is_damaged: bool = False
     # The bytes after the samples that the header covers, unless they are known tags or padding.
     unread_bytes: int = 0
-    # An offset up to which the decoder has proved that the bytes are the file's own.
-    decoded_to: int = 0
+    # Whether files of one format were joined, and their sound is not in the same track.
+    tracks_differ: bool = False
 
 
 def partial_advice() -> str:
@@ -36,8 +38,10 @@ def check_is_complete(
     """
     if not seconds_read:
         raise AudioError(f"{name}: is damaged; none of its samples can be decoded")
-    if holds_another_format(file, findings.decoded_to):
+    if holds_another_format(file, findings.reading):
         problem = "files of different formats were joined to make it, so give them one by one"
+    elif findings.tracks_differ:
+        problem = "files with different tracks were joined to make it, so give them one by one"
     elif findings.is_damaged:
         problem = f"the file is cut off or damaged; read {seconds_read:.2f} s"
     elif findings.unread_bytes:

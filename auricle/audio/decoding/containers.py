@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import errno
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, groupby, islice
@@ -22,8 +21,12 @@ from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
 from .completeness import Findings
 from .framing import AC3
-from .headers import end_of_id3, read_at, size_of
+from .headers import read_at, size_of
+from .joins import Reading
 from .mpeg import holds_frames
+from .packets import TRANSPORT_PACKETS
+from .restarts import Restarts
+from .tags import end_of_id3
 from .timeline import TOLERATED_SECONDS, on_timeline
 
 # Only containers that hold their own data are allowed. Playlists and other formats that name
@@ -38,7 +41,11 @@ _WITH_LENGTH = ("mov", "matroska", "flac", "caf", "wv", "ape", "tta", "flv", "og
 # A file may end this far short of its stated length without counting as cut off.
 _LENGTH_SLACK_SECONDS = 0.3
 # These formats record each packet's time. For other formats, FFmpeg adds up the packets' lengths.
-_WITH_TIMES = "asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm".split()
+_WITH_TIMES = "amr asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm".split()
+# AVI counts a track's time in blocks. For other codecs, FFmpeg writes a wrong size for the blocks.
+_TIMED_IN_AVI = ("pcm", "adpcm", "mp", "ac3", "aac")
+# FFmpeg itself reads on where files of these formats were joined.
+_BROADCAST = ("mpeg", "mpegts")
 _PROBED_BYTES = 1 << 20
 # These formats have no signature, so FFmpeg detects them in any data that resembles one of their
 # frames. Such a file counts as audio only if several frames decode (see `_proven`).
@@ -47,8 +54,11 @@ _CONVINCING_FRAMES = 8
 # FFmpeg reads these formats in packets of a fixed size. If the file states no length, the last
 # packet is short. FFmpeg marks that packet as corrupt, though it is not damaged.
 _ENDING_ANYWHERE = ("wav", "w64", "caf")
-# MPEG-TS is a series of packets of one of three sizes, and each starts with a G.
-_TRANSPORT_PACKETS = re.compile(rb"(G.{187}){4}|(G.{191}){4}|(G.{203}){4}", re.S)
+# A DV picture with its sound takes a multiple of one of these sizes, for NTSC and for PAL.
+_DV_FRAME_BYTES = (120_000, 144_000)
+# The format that a codec's packets make up when they are stored with no container.
+_BARE_FORMATS = {"aac_latm": "loas", "dca": "dts", "dvvideo": "dv", "eac3": "ac3", "wavpack": "wv"}
+_BARE_FORMATS |= dict.fromkeys("mp1 mp1float mp2 mp2float mp3float".split(), "mp3")
 # The tags of old files are often not UTF-8. PyAV 19 tolerates that by default, and no longer has
 # the argument that earlier versions need.
 _ANY_TAGS: dict[str, Any] = (
@@ -96,6 +106,7 @@ class Container:
         self._size = size_of(file) - end_of_id3(file)
         # In seconds: the latest end of any packet so far, and the track's delay (`_check_start`).
         self._reached = self.late_by = 0.0
+        self._last_packet_at, self._track_index, self._restarts = 0, 0, Restarts()
         file.seek(0)
         # PyAV gets a nameless FileIO, so that the extension cannot sway FFmpeg's choice of format.
         # A FileIO also runs no Python code in which Ctrl-C could be raised. PyAV would mistake that
@@ -126,6 +137,18 @@ class Container:
         if track.duration and track.time_base:
             return float(track.duration * track.time_base)
         return self.seconds and self.seconds - self.late_by
+
+    @property
+    def reading(self) -> Reading:
+        codecs = [x.codec_context.name for x in self._input.streams if x.codec_context]
+        format, *tracks = (_BARE_FORMATS.get(name, name) for name in (self.format, *codecs))
+        # Other demuxers may take a foreign file's bytes for packets.
+        return Reading(format, tracks, self._last_packet_at if format == "matroska" else 0)
+
+    @property
+    def leaves_out_a_file(self) -> bool:
+        """Whether files were joined, and the sound of one of them is in another track."""
+        return self._restarts.leave_out(self._track_index)
 
     def shows_damage(self, promised: float | None) -> bool:
         """Tells whether decoding met damage, or ended well short of `promised` seconds."""
@@ -159,6 +182,8 @@ class Container:
                 f"unless you choose another, as with {option('track', 1)}",
             )
         chosen: av.AudioStream = tracks[number]
+        # Where files were joined, an earlier track may turn into sound and take this number.
+        self._track_index = chosen.index
         return chosen
 
     def _frames(self, track: av.AudioStream) -> Iterator[av.AudioFrame]:
@@ -174,9 +199,7 @@ class Container:
         has_begun = False
         with _as_damage(self._note_damage):
             for packet in self._input.demux():
-                if packet.pts is not None and packet.time_base:
-                    end = (packet.pts + (packet.duration or 0)) * packet.time_base
-                    self._reached = max(self._reached, float(end))
+                self._note_packet(packet)
                 # An empty packet with a timestamp only updates a header, and fails to decode.
                 # One with no timestamp is PyAV's signal to flush the decoder.
                 if packet.stream is track and (packet.size or packet.pts is None):
@@ -186,8 +209,29 @@ class Container:
                     try:
                         yield from (frames := decoder.decode(packet))
                         has_begun |= bool(frames)
-                    except av.FFmpegError:
+                    except av.FFmpegError as error:
+                        self._check_is_no_pause(decoder.name, error)
                         self._note_damage()
+
+    def _check_is_no_pause(self, codec: str, error: av.FFmpegError) -> None:
+        is_pause = codec.startswith("amr") and isinstance(error, av.error.PatchWelcomeError)
+        if is_pause and not self._reads_past_damage:
+            raise AudioError(
+                f"{self.name}: stores its pauses as AMR comfort noise (DTX), which FFmpeg cannot "
+                f"decode; convert it with SoX, or pass {option('partial', True)} to make the "
+                "pauses silent"
+            ) from None
+
+    def _note_packet(self, packet: av.Packet[Any]) -> None:
+        self._last_packet_at = packet.pos or self._last_packet_at
+        if packet.pts is None or not packet.time_base:
+            return
+        tick = float(packet.time_base)
+        self._reached = max(self._reached, (packet.pts + (packet.duration or 0)) * tick)
+        stream = packet.stream
+        if self.format in _BROADCAST and stream.type in ("audio", "video"):
+            time = packet.pts if packet.dts is None else packet.dts
+            self._restarts.add(stream.index, stream.type == "audio", time * tick)
 
     def _proven(self, frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
         """Returns the frames. A format with no signature is refused unless enough frames decode."""
@@ -203,6 +247,7 @@ class Container:
     def _stamped_blocks(self) -> Iterator[tuple[float | None, Block]]:
         """Yields each decoded block with its timestamp in seconds, or with None if it has none."""
         track, is_first, next_pts = self._chosen_track(), True, 0
+        codec = track.codec_context.name if track.codec_context else ""
         # `tick` is the seconds per unit of a timestamp, or 0 to ignore the timestamps.
         tick = float(track.time_base or 0) if self.format in _WITH_TIMES else 0
         # A broadcast may change its sample format, channel layout or rate midway.
@@ -216,8 +261,13 @@ class Container:
                     tick = tick if frame.pts >= next_pts else 0
                     next_pts = frame.pts + frame.samples
                 time = frame.pts * tick if tick and frame.pts is not None else None
+                if time is not None:
+                    # Some packets state no duration.
+                    self._reached = max(self._reached, time + frame.samples / rate)
                 if is_first and time is not None:
                     self._check_start(track, time)
+                    if self.format == "avi" and not codec.startswith(_TIMED_IN_AVI):
+                        tick = 0
                 is_first, frame.pts, channels = False, None, frame.layout.nb_channels
                 check_claims(self.name, rate, channels, None)
                 try:
@@ -277,14 +327,18 @@ class TrackDecoder:
         """Returns None, because no other decoder would read further."""
 
     def findings(self, seconds: float) -> Findings:
-        return Findings(self._container.shows_damage(self.promised_seconds))
+        container = self._container
+        is_damaged = container.shows_damage(self.promised_seconds)
+        return Findings(container.reading, is_damaged, tracks_differ=container.leaves_out_a_file)
 
 
 def _ends_badly(file: BinaryIO, format: str) -> bool:
     """Tells whether a file ends in damage that FFmpeg passes over with no error."""
     if format == "mpegts":
         tail = read_at(file, max(size_of(file) - 4096, 0), 4096)
-        return len(tail.strip(b"\0")) > 2048 and not _TRANSPORT_PACKETS.search(tail)
+        return len(tail.strip(b"\0")) > 2048 and not TRANSPORT_PACKETS.search(tail)
+    if format == "dv":
+        return all(size_of(file) % size for size in _DV_FRAME_BYTES)
     return format in ("ac3", "eac3") and AC3.ends_inside_a_frame(file)
 
 

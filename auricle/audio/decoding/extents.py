@@ -47,7 +47,7 @@ def end_of_mp4(file: BinaryIO, start: int) -> int:
             length = int.from_bytes(header[8:], "big")
         if name == b"mdat" and not 0 < length <= size - position:
             return size  # The samples run to the end, or were cut off.
-        if (name == b"ftyp" and has_index) or not 8 <= length <= size - position:
+        if (name in (b"ftyp", b"moov") and has_index) or not 8 <= length <= size - position:
             break
         position, has_index = position + length, has_index or name == b"moov"
     return position
@@ -154,6 +154,41 @@ def end_of_sphere(file: BinaryIO, start: int) -> int | None:
     for name in (b"sample_count", b"channel_count", b"sample_n_bytes"):
         size *= int(found[1]) if (found := re.search(name + rb" -\w+ (\d+)", header)) else 0
     return _after(start + len(header), size)
+
+
+def end_of_dsf(file: BinaryIO, start: int) -> int | None:
+    return _after(start, int.from_bytes(read_at(file, start + 12, 8), "little"))
+
+
+def end_of_mxf(file: BinaryIO, start: int) -> int:
+    """Steps over the keys, lengths and values (SMPTE 336M), up to the start of another file."""
+    position, first_key = start, read_at(file, start, 14)
+    while re.match(rb"\x06\x0e\+4.{13}", header := read_at(file, position, 25), re.S):
+        if position > start and header.startswith(first_key):
+            break
+        # A length of 128 or more has a first byte that counts its other bytes.
+        width = max(header[16] - 128, 0)
+        size = int.from_bytes(header[17 : 17 + width], "big") if width else header[16]
+        if (position := position + 17 + width + size) >= size_of(file):
+            break
+    return position
+
+
+def end_of_ape_headers(file: BinaryIO, start: int) -> int:
+    """Returns an offset past the start of the WAV header that a Monkey's Audio file may keep."""
+    header = read_at(file, start, 24)
+    # Before version 3.98, the WAV header starts within the first 40 bytes.
+    if int.from_bytes(header[4:6], "little") < 3980:
+        return start + 41
+    return start + sum(int.from_bytes(header[at : at + 4], "little") for at in (8, 12, 16, 20))
+
+
+def end_of_tak_headers(file: BinaryIO, start: int) -> int:
+    """Steps over the metadata blocks, one of which may keep a WAV header. The last has type 0."""
+    position = start + 4
+    while len(block := read_at(file, position, 4)) == 4 and block[0] % 128:
+        position += 4 + int.from_bytes(block[1:], "little")
+    return position
 
 
 def _after(start: int, size: int) -> int | None:

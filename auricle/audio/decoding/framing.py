@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import operator
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from .headers import read_at, start_of_final_tags
+from .headers import read_at
+from .tags import start_of_final_tags
 
 # Raw samples often hold what looks like a frame or two, but not this many in a row.
 CONVINCING_FRAMES = 10
-_HEADER_BYTES = 6
+_HEADER_BYTES = 14
 # Enough for a convincing run of stereo frames at any bit rate.
-_PROBED_BYTES = 1 << 15
+PROBED_BYTES = 1 << 15
 
 # The bit rate in kbit/s for each index in a frame header, by layer. The first table is for MPEG-1,
 # and the second is for MPEG-2 and MPEG-2.5.
@@ -31,27 +33,7 @@ _MPEG2_KBITS = {
     **dict.fromkeys((2, 3), (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)),
 }
 _MPEG1_RATES = (44100, 48000, 32000, 0)
-_AC3_KBITS = (
-    32,
-    40,
-    48,
-    56,
-    64,
-    80,
-    96,
-    112,
-    128,
-    160,
-    192,
-    224,
-    256,
-    320,
-    384,
-    448,
-    512,
-    576,
-    640,
-)
+_AC3_KBITS = (*_MPEG1_KBITS[3][1:], 384, 448, 512, 576, 640)
 _AC3_RATES = (48000, 44100, 32000)
 
 
@@ -68,11 +50,21 @@ class Framing(NamedTuple):
 
     sync: re.Pattern[bytes]
     frame_size: Callable[[bytes], int]
+    # How many of a header's first bytes stay the same from frame to frame.
+    steady_bytes: int = 2
+    # How many frames in a row show where a stream goes on after other bytes.
+    least_run: int = 4
 
-    def run_from(self, data: bytes, start: int, max_frames: int = -1) -> Run:
-        """Counts the consecutive frames whose headers start with the same two bytes."""
-        position, frames, first_bytes = start, 0, data[start : start + 2]
-        while frames != max_frames and data.startswith(first_bytes, position):
+    def run_from(
+        self, data: bytes, start: int, max_frames: int = -1, last_start: int = sys.maxsize
+    ) -> Run:
+        """Counts the consecutive frames that start alike."""
+        position, frames, first_bytes = start, 0, data[start : start + self.steady_bytes]
+        while (
+            frames != max_frames
+            and position <= last_start
+            and data.startswith(first_bytes, position)
+        ):
             header = data[position : position + _HEADER_BYTES].ljust(_HEADER_BYTES, b"\0")
             if not (self.sync.match(header) and (size := self.frame_size(header))):
                 break
@@ -83,22 +75,32 @@ class Framing(NamedTuple):
         """Yields a run from each place that looks like a frame's start."""
         return (self.run_from(data, sync.start(), max_frames) for sync in self.sync.finditer(data))
 
+    def first_run(self, data: bytes) -> tuple[int, int] | None:
+        """Returns the start and end of the first run, in data that follows a frame or a gap."""
+        # A header that the end of the data cuts short would give a wrong size.
+        last_start = len(data) - _HEADER_BYTES
+        for sync in self.sync.finditer(data):
+            run = self.run_from(data, sync.start(), last_start=last_start)
+            if run.frames >= (self.least_run if run.start else 1):
+                return run.start, run.end
+        return None
+
     def starts_at(self, file: BinaryIO, offset: int) -> bool:
-        return self.run_from(read_at(file, offset, _PROBED_BYTES), 0, 2).frames == 2
+        return self.run_from(read_at(file, offset, PROBED_BYTES), 0, 2).frames == 2
 
     def ends_inside_a_frame(self, file: BinaryIO) -> bool:
         """Tells whether the last frame runs past the end of the file, which shows a cut."""
-        tail = _tail(file, 0)
+        start = max((end := start_of_final_tags(file)) - PROBED_BYTES, 0)
+        tail = read_at(file, start, end - start)
         last = None
         for sync in self.sync.finditer(tail):
             if not last or sync.start() >= last.end:
                 last = run if (run := self.run_from(tail, sync.start())).frames >= 4 else last
         return bool(last and last.end > len(tail))
 
-    def ends_file(self, file: BinaryIO, start: int) -> bool:
-        """Tells whether the file ends in frames of this format, from offset `start` or later."""
-        tail = _tail(file, start)
-        return any(self._is_convincing(tail, run) for run in self.runs(tail, CONVINCING_FRAMES))
+    def is_in(self, data: bytes) -> bool:
+        """Tells whether data of any kind holds a stream of this format."""
+        return any(self._is_convincing(data, run) for run in self.runs(data, CONVINCING_FRAMES))
 
     def _is_convincing(self, data: bytes, run: Run) -> bool:
         is_last = run.end == len(data)
@@ -111,12 +113,6 @@ class Framing(NamedTuple):
             return True
         # Frames of silence are also alike, but they end with the file, and hold one header each.
         return is_last and frames.count(frames[:4]) <= run.frames
-
-
-def _tail(file: BinaryIO, start: int) -> bytes:
-    end = start_of_final_tags(file)
-    start = max(start, end - _PROBED_BYTES)
-    return read_at(file, start, end - start) if start < end else b""
 
 
 def _mpeg_frame_size(header: bytes) -> int:
@@ -136,8 +132,13 @@ def _mpeg_frame_size(header: bytes) -> int:
 
 
 def _adts_frame_size(header: bytes) -> int:
-    has_a_rate, size = header[2] >> 2 & 15 < 13, int.from_bytes(header[3:], "big") >> 5 & 0x1FFF
+    has_a_rate, size = header[2] >> 2 & 15 < 13, int.from_bytes(header[3:6], "big") >> 5 & 0x1FFF
     return size if has_a_rate and size > 7 else 0
+
+
+def _loas_frame_size(header: bytes) -> int:
+    size = int.from_bytes(header[1:3], "big") & 0x1FFF
+    return 3 + size if size > 3 else 0
 
 
 def _ac3_frame_size(header: bytes) -> int:
@@ -154,4 +155,6 @@ def _ac3_frame_size(header: bytes) -> int:
 MPEG = Framing(re.compile(rb"\xff(?=[\xe2-\xff][\x10-\xef])"), _mpeg_frame_size)
 ADTS = Framing(re.compile(rb"\xff(?=[\xf0\xf1\xf8\xf9])"), _adts_frame_size)
 AC3 = Framing(re.compile(rb"\x0bw"), _ac3_frame_size)
-FRAMINGS = (MPEG, ADTS, AC3)
+LOAS = Framing(re.compile(rb"V(?=[\xe0-\xff])"), _loas_frame_size, steady_bytes=1)
+# The keys are FFmpeg's names for the formats.
+FRAMINGS = {"mp3": MPEG, "aac": ADTS, "ac3": AC3, "loas": LOAS}

@@ -1,6 +1,6 @@
 """Decodes with soundfile, the Python binding of libsndfile, as librosa does.
 
-A frame here is one sample of every channel. The exceptions are the helpers from `headers` and
+A frame here is one sample of every channel. The exceptions are the helpers from `flac` and
 `mpeg`, which look at a codec's compressed frames.
 """
 
@@ -23,14 +23,10 @@ from ...aliases import Floats
 from ..recording import BLOCK_FRAMES, Block
 from .completeness import Findings, bytes_past_stated_end
 from .extents import end_of_voc_blocks
+from .flac import flac_numbering_restart, numbers_frames_from_zero
 from .framing import MPEG
-from .headers import (
-    flac_numbering_restart,
-    is_placeholder,
-    numbers_frames_from_zero,
-    read_at,
-    size_of,
-)
+from .headers import is_placeholder, read_at, size_of
+from .joins import Reading
 from .mpeg import holds_frames, states_length
 
 # If a header's size runs past the end of the file, libsndfile shortens it and only logs the change.
@@ -130,8 +126,11 @@ class SoundDecoder:
         # Bytes that libsndfile left do not count as unread if PyAV went on to read them.
         unread = self._unread if self.least_remainder() is None else 0
         is_checksummed = self._sound.format == "FLAC" and not self._has_failed
+        reading = Reading(decoded_to=self._decoded_to if is_checksummed else 0)
         return Findings(
-            is_damaged or may_be_short, unread, self._decoded_to if is_checksummed else 0
+            Reading("mp3", ["mp3"]) if _is_mpeg(self._sound) else reading,
+            is_damaged or may_be_short,
+            unread,
         )
 
     def _next_samples(self) -> Floats:

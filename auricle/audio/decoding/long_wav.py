@@ -11,6 +11,7 @@ from ...aliases import Floats
 from ..recording import BLOCK_FRAMES, Block
 from .completeness import Findings
 from .headers import is_placeholder, read_at, size_of
+from .joins import Reading
 from .riff import FLOATS, INTEGERS, Chunk, Wav, end_of_chunks
 
 # The bytes per sample that this reader supports, for each coding.
@@ -26,7 +27,9 @@ class LongWav:
 
     starts_at = 0.0
 
-    def __init__(self, file: BinaryIO, wav: Wav) -> None:
+    def __init__(self, file: BinaryIO, wav: Wav, is_stated: bool) -> None:
+        # Bytes that the header counts, if only modulo 4 GiB, are not another file's.
+        self._stated_end = wav.data.end if is_stated else 0
         self._file, self._start, self._coding = file, wav.data.start, wav.coding
         self.rate, self.channels, self._width = wav.rate, wav.channels, wav.width
         self._frame_bytes = self.channels * self._width
@@ -50,7 +53,7 @@ class LongWav:
         """Returns None, because no other decoder would read further."""
 
     def findings(self, seconds: float) -> Findings:
-        return Findings(is_damaged=False)
+        return Findings(Reading(decoded_to=self._stated_end))
 
     def _floats(self, data: bytes) -> Floats:
         if self._coding == FLOATS:
@@ -77,7 +80,8 @@ def open_long_wav(file: BinaryIO, wav: Wav | None) -> LongWav | None:
     real_size, is_plain = _real_size(file, wav.data, size), wav.width in _WIDTHS.get(wav.coding, ())
     if real_size <= wav.data.size or not (wav.rate and wav.channels and is_plain):
         return None
-    return LongWav(file, wav._replace(data=wav.data._replace(size=real_size)))
+    is_stated = real_size % _WRAP_BYTES == wav.data.size
+    return LongWav(file, wav._replace(data=wav.data._replace(size=real_size)), is_stated)
 
 
 def _real_size(file: BinaryIO, data: Chunk, file_size: int) -> int:

@@ -6,7 +6,8 @@ import re
 from typing import BinaryIO
 
 from .framing import CONVINCING_FRAMES, MPEG
-from .headers import end_of_id3, read_at
+from .headers import read_at
+from .tags import end_of_id3
 
 # Most encoders start an MP3 with a frame that holds a length header in place of sound. The frame's
 # own header may be followed by a 2-byte checksum.

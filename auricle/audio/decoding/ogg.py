@@ -7,7 +7,8 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from .headers import Part, end_of_id3, find, read_at, size_of
+from .headers import Part, find, read_at, size_of
+from .tags import end_of_id3
 
 _HEADER = struct.Struct("<5sBqIIIB")
 _CAPTURE = b"OggS\0"

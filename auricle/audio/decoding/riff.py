@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import BinaryIO, Literal, NamedTuple
 
 from ...errors import AudioError
-from .headers import Part, end_of_id3, end_of_tags, find, is_placeholder, read_at, size_of
+from .headers import Part, find, is_placeholder, read_at, size_of
+from .tags import end_of_id3, end_of_tags, start_of_id3_before
 
 # The format tags of a WAV's `fmt ` chunk. An extensible header gives the real tag further on.
 INTEGERS, FLOATS = 1, 3
@@ -19,9 +20,9 @@ _SIZE_IS_IN_DS64 = 0xFFFFFFFF
 # often missing or has another value.
 _CHUNK_HEADER = re.compile(rb"[^A-Za-z_]??(?!RIFF)([A-Za-z_][\w ]{3}|\(c\) )(....)", re.S)
 _MAX_CHUNKS = 1000
-# How many bytes to search for the start of another WAV that was joined on. Such parts are typically
-# synthesised sentences, which are far shorter than this.
-_LONGEST_STREAMED_PART = 64 << 20
+# How far past a WAV's stated end to search for the next. A size that wrapped round at 4 GiB would
+# otherwise have all the samples searched.
+_LONGEST_TRAILER = 64 << 20
 
 
 class Chunk(NamedTuple):
@@ -98,24 +99,23 @@ def joined_wavs(file: BinaryIO) -> list[Part]:
     size, parts, start = size_of(file), [], end_of_id3(file)
     while read_at(file, start, 4) == b"RIFF" and (wav := wav_header(file, start)):
         if not wav.data.size or is_placeholder(wav.data.size):
-            end = _next_wav(file, wav.data.start)
+            after, limit = wav.data.start, size
         else:
-            end = _next_wav(file, _end_of_last_chunk(file, wav.data.end))
-        if not is_empty(file, wav, end or size):
-            parts.append(Part(start, end or size))
-        if not end:
+            after = _end_of_last_chunk(file, wav.data.end)
+            limit = after + _LONGEST_TRAILER
+        next_start = find(file, rb"RIFF....WAVE", after, limit)
+        end = start_of_id3_before(file, after, next_start) if next_start else size
+        if not is_empty(file, wav, end):
+            parts.append(Part(start, end))
+        if not next_start:
             return parts
-        start = end
+        start = next_start
     return [*parts, Part(start, size)] if start > end_of_id3(file) else []
 
 
 def end_of_chunks(wav: BinaryIO, position: int = 12) -> int:
     """Returns the offset at which the chunks end, with any tags that follow them."""
     return end_of_tags(wav, _end_of_last_chunk(wav, position))
-
-
-def _next_wav(file: BinaryIO, start: int) -> int | None:
-    return find(file, rb"RIFF....WAVE", start, start + _LONGEST_STREAMED_PART)
 
 
 def _end_of_last_chunk(wav: BinaryIO, position: int) -> int:

@@ -1,0 +1,72 @@
+"""Finds the tags before and after a file's audio, which a decoder may take for samples."""
+
+from __future__ import annotations
+
+import re
+from typing import BinaryIO
+
+from .headers import find, read_at, size_of
+
+_ID3V1_BYTES = 128
+_LONGEST_LYRICS = 5100
+
+
+def end_of_id3(file: BinaryIO, start: int = 0) -> int:
+    """Returns the offset just after the ID3 tags at `start`, or `start` if there are none."""
+    while (tag := read_at(file, start, 10)).startswith(b"ID3") and len(tag) == 10:
+        start += _id3_size(tag)
+    return start
+
+
+def end_of_tags(file: BinaryIO, start: int) -> int:
+    """Returns the offset after any ID3 or APE tags at `start`, or after a padding byte there."""
+    if not (found := re.match(rb"\0?(ID3|APETAGEX)", read_at(file, start, 9))):
+        return start
+    # An APE tag is always the last thing in a file.
+    end = end_of_id3(file, start + found.start(1)) if found[1] == b"ID3" else size_of(file)
+    return min(end, size_of(file))
+
+
+def start_of_id3_before(file: BinaryIO, start: int, end: int) -> int:
+    """Returns the offset of the ID3 tags that end at `end`, from `start` on, or else `end`.
+
+    Where files were joined, these belong to the file that starts at `end`.
+    """
+    while (tag := find(file, rb"ID3[\x02-\x04]\0", start, end)) is not None:
+        if end_of_id3(file, tag) == end:
+            return tag
+        start = tag + 1
+    return end
+
+
+def start_of_final_tags(file: BinaryIO) -> int:
+    """Returns the offset of the ID3, APE and Lyrics3 tags that end a file, or the file's size."""
+    end = size_of(file)
+    # Samples may spell this short name, so it counts only in the last place.
+    if end > _ID3V1_BYTES and read_at(file, end - _ID3V1_BYTES, 3) == b"TAG":
+        end -= _ID3V1_BYTES
+    while 0 < (size := _size_of_tag_before(file, end)) <= end:
+        end -= size
+    return end
+
+
+def _size_of_tag_before(file: BinaryIO, end: int) -> int:
+    """Returns the size that the footer before `end` gives its tag, or 0 if there is no footer."""
+    start = max(end - _LONGEST_LYRICS - 32, 0)
+    data = read_at(file, start, end - start)
+    if (footer := data[-32:]).startswith(b"APETAGEX"):
+        # The stated size leaves out the tag's 32-byte header. The last flag says if there is one.
+        size, flags = (int.from_bytes(footer[at : at + 4], "little") for at in (12, 20))
+        return size + 32 * (flags >> 31)
+    if found := re.search(rb"(\d{6})LYRICS200\Z", footer):
+        return int(found[1]) + len(found[0])
+    if footer.endswith(b"LYRICSEND") and b"LYRICSBEGIN" in data:
+        return len(data) - data.rindex(b"LYRICSBEGIN")
+    return _id3_size(footer[-10:]) if footer[-10:].startswith(b"3DI\x04\0") else 0
+
+
+def _id3_size(header: bytes) -> int:
+    # The last 4 bytes of the 10-byte header hold the size of the contents, in 7 bits each.
+    size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[:5:-1]))
+    has_footer = header[3] == 4 and header[5] & 0x10
+    return size + (20 if has_footer else 10)
