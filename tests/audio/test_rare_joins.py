@@ -108,6 +108,7 @@ def test_files_that_mark_their_start_are_read_on(name):
     assert np.std(two[len(one) :]) == pytest.approx(np.std(one), rel=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:.*timestamps jump")
 @pytest.mark.parametrize("first", WRITERS)
 def test_any_two_formats_end_to_end_are_refused(first):
     assert len(samples_of(written(first)))
@@ -208,6 +209,13 @@ def test_the_tags_of_joined_streamed_files_are_not_sound(format, codec, tag):
     tagged = ID3 + by_ffmpeg(None, PIECE, 16000, format, codec) + FINAL_TAGS[tag]
     for count in (1, 2):
         np.testing.assert_array_equal(samples_of(count * tagged), np.tile(PIECE, count))
+
+
+@given(name=st.sampled_from(["realmedia", "mxf", "dsf", "flv"]), share=st.floats(0.5, 0.97))
+def test_a_cut_shows_in_a_rare_format_that_states_its_size(name, share):
+    data = film("flv", "aac", [[(0, PIECE)]]) if name == "flv" else written(name)
+    with pytest.raises(AudioError, match="cut off"):
+        samples_of(data[: int(len(data) * share)])
 
 
 def test_a_dv_file_that_ends_inside_a_picture_is_cut_off():

@@ -19,46 +19,17 @@ import numpy as np
 from ...errors import AudioError
 from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
+from . import demuxers
 from .completeness import Findings
-from .framing import AC3
-from .headers import read_at, size_of
+from .headers import size_of
 from .joins import Reading
 from .mpeg import holds_frames
-from .packets import TRANSPORT_PACKETS
 from .restarts import Restarts
 from .tags import end_of_id3
 from .timeline import TOLERATED_SECONDS, on_timeline
 
-# Only containers that hold their own data are allowed. Playlists and other formats that name
-# another file or a URL are left out. As a second guard, no protocol is allowed.
-_FORMATS = (
-    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dss,dts,dv,eac3,flac,flv,loas,matroska,mov,mp3,mpc,"
-    "mpc8,mpeg,mpegts,mxf,nistsphere,nut,ogg,oma,qcp,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv,xwma"
-)
-_LOCAL_ONLY = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
-# These formats record their length. For other formats, FFmpeg guesses it from the bit rate.
-_WITH_LENGTH = ("mov", "matroska", "flac", "caf", "wv", "ape", "tta", "flv", "ogg")
-# A file may end this far short of its stated length without counting as cut off.
-_LENGTH_SLACK_SECONDS = 0.3
-# These formats record each packet's time. For other formats, FFmpeg adds up the packets' lengths.
-_WITH_TIMES = "amr asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm".split()
-# AVI counts a track's time in blocks. For other codecs, FFmpeg writes a wrong size for the blocks.
-_TIMED_IN_AVI = ("pcm", "adpcm", "mp", "ac3", "aac")
-# FFmpeg itself reads on where files of these formats were joined.
-_BROADCAST = ("mpeg", "mpegts")
 _PROBED_BYTES = 1 << 20
-# These formats have no signature, so FFmpeg detects them in any data that resembles one of their
-# frames. Such a file counts as audio only if several frames decode (see `_proven`).
-_WITHOUT_SIGNATURE = ("aac", "ac3", "eac3", "dts", "loas", "truehd")
 _CONVINCING_FRAMES = 8
-# FFmpeg reads these formats in packets of a fixed size. If the file states no length, the last
-# packet is short. FFmpeg marks that packet as corrupt, though it is not damaged.
-_ENDING_ANYWHERE = ("wav", "w64", "caf")
-# A DV picture with its sound takes a multiple of one of these sizes, for NTSC and for PAL.
-_DV_FRAME_BYTES = (120_000, 144_000)
-# The format that a codec's packets make up when they are stored with no container.
-_BARE_FORMATS = {"aac_latm": "loas", "dca": "dts", "dvvideo": "dv", "eac3": "ac3", "wavpack": "wv"}
-_BARE_FORMATS |= dict.fromkeys("mp1 mp1float mp2 mp2float mp3float".split(), "mp3")
 # The tags of old files are often not UTF-8. PyAV 19 tolerates that by default, and no longer has
 # the argument that earlier versions need.
 _ANY_TAGS: dict[str, Any] = (
@@ -113,12 +84,12 @@ class Container:
         # exception for the end of the file.
         source = io.FileIO(file.fileno(), closefd=False)
         with _as_damage(self._refuse):
-            self._input = av.open(source, "r", container_options=_LOCAL_ONLY, **_ANY_TAGS)
+            self._input = av.open(source, "r", container_options=demuxers.LOCAL_ONLY, **_ANY_TAGS)
         self.format = self._input.format.name.split(",")[0]
         if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
             self._input.close()
             self._refuse()
-        self._ends_badly = _ends_badly(file, self.format)
+        self._ends_badly = demuxers.ends_badly(file, self.format)
 
     def __enter__(self) -> Container:
         return self
@@ -141,7 +112,7 @@ class Container:
     @property
     def reading(self) -> Reading:
         codecs = [x.codec_context.name for x in self._input.streams if x.codec_context]
-        format, *tracks = (_BARE_FORMATS.get(name, name) for name in (self.format, *codecs))
+        format, *tracks = (demuxers.BARE_FORMATS.get(name, name) for name in (self.format, *codecs))
         # Other demuxers may take a foreign file's bytes for packets.
         return Reading(format, tracks, self._last_packet_at if format == "matroska" else 0)
 
@@ -152,7 +123,7 @@ class Container:
 
     def shows_damage(self, promised: float | None) -> bool:
         """Tells whether decoding met damage, or ended well short of `promised` seconds."""
-        is_short = (promised or 0) - self._reached > _LENGTH_SLACK_SECONDS
+        is_short = (promised or 0) - self._reached > demuxers.LENGTH_SLACK_SECONDS
         return self._damaged or self._ends_badly or is_short
 
     def blocks(self) -> Iterator[Block]:
@@ -203,7 +174,9 @@ class Container:
                 # An empty packet with a timestamp only updates a header, and fails to decode.
                 # One with no timestamp is PyAV's signal to flush the decoder.
                 if packet.stream is track and (packet.size or packet.pts is None):
-                    self._damaged |= packet.is_corrupt and self.format not in _ENDING_ANYWHERE
+                    self._damaged |= (
+                        packet.is_corrupt and self.format not in demuxers.ENDING_ANYWHERE
+                    )
                     if self._damaged and has_begun and not self._reads_past_damage:
                         return
                     try:
@@ -229,13 +202,13 @@ class Container:
         tick = float(packet.time_base)
         self._reached = max(self._reached, (packet.pts + (packet.duration or 0)) * tick)
         stream = packet.stream
-        if self.format in _BROADCAST and stream.type in ("audio", "video"):
+        if self.format in demuxers.BROADCAST and stream.type in ("audio", "video"):
             time = packet.pts if packet.dts is None else packet.dts
             self._restarts.add(stream.index, stream.type == "audio", time * tick)
 
     def _proven(self, frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
         """Returns the frames. A format with no signature is refused unless enough frames decode."""
-        if self.format not in _WITHOUT_SIGNATURE:
+        if self.format not in demuxers.WITHOUT_SIGNATURE:
             return frames
         first = list(islice(frames, _CONVINCING_FRAMES))
         # Fewer frames will do if the file is so small that they could be all of it.
@@ -249,7 +222,7 @@ class Container:
         track, is_first, next_pts = self._chosen_track(), True, 0
         codec = track.codec_context.name if track.codec_context else ""
         # `tick` is the seconds per unit of a timestamp, or 0 to ignore the timestamps.
-        tick = float(track.time_base or 0) if self.format in _WITH_TIMES else 0
+        tick = float(track.time_base or 0) if self.format in demuxers.WITH_TIMES else 0
         # A broadcast may change its sample format, channel layout or rate midway.
         for (_, layout, rate), frames in groupby(
             self._proven(self._frames(track)), _sample_format_of
@@ -266,7 +239,7 @@ class Container:
                     self._reached = max(self._reached, time + frame.samples / rate)
                 if is_first and time is not None:
                     self._check_start(track, time)
-                    if self.format == "avi" and not codec.startswith(_TIMED_IN_AVI):
+                    if self.format == "avi" and not codec.startswith(demuxers.TIMED_IN_AVI):
                         tick = 0
                 is_first, frame.pts, channels = False, None, frame.layout.nb_channels
                 check_claims(self.name, rate, channels, None)
@@ -314,7 +287,9 @@ class TrackDecoder:
         self.rate, self.channels = int(first.rate), first.samples.shape[1]
         self.seconds = container.track_seconds
         self.starts_at = container.late_by if container.late_by > TOLERATED_SECONDS else 0.0
-        self.promised_seconds = container.seconds if container.format in _WITH_LENGTH else None
+        self.promised_seconds = (
+            container.seconds if container.format in demuxers.WITH_LENGTH else None
+        )
 
     def blocks(self) -> Iterator[Block]:
         return self._blocks
@@ -329,17 +304,9 @@ class TrackDecoder:
     def findings(self, seconds: float) -> Findings:
         container = self._container
         is_damaged = container.shows_damage(self.promised_seconds)
+        if container.format in demuxers.WITH_EXACT_LENGTH:
+            is_damaged |= (self.promised_seconds or 0) - seconds > 1 / self.rate
         return Findings(container.reading, is_damaged, tracks_differ=container.leaves_out_a_file)
-
-
-def _ends_badly(file: BinaryIO, format: str) -> bool:
-    """Tells whether a file ends in damage that FFmpeg passes over with no error."""
-    if format == "mpegts":
-        tail = read_at(file, max(size_of(file) - 4096, 0), 4096)
-        return len(tail.strip(b"\0")) > 2048 and not TRANSPORT_PACKETS.search(tail)
-    if format == "dv":
-        return all(size_of(file) % size for size in _DV_FRAME_BYTES)
-    return format in ("ac3", "eac3") and AC3.ends_inside_a_frame(file)
 
 
 def _sample_format_of(frame: av.AudioFrame) -> tuple[str, str, int]:

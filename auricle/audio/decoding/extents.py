@@ -7,6 +7,7 @@ The functions return None if no size is stated.
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -25,6 +26,10 @@ def stated_end(file: BinaryIO) -> int | None:
         or end_of_voc_blocks(file)
         or end_of_asf(file, 0)
         or end_of_matroska(file, 0)
+        or end_of_dsf(file, 0)
+        or end_of_mxf(file, 0)
+        or _end_of_flv(file)
+        or _end_of_realmedia_packets(file)
     )
 
 
@@ -157,7 +162,8 @@ def end_of_sphere(file: BinaryIO, start: int) -> int | None:
 
 
 def end_of_dsf(file: BinaryIO, start: int) -> int | None:
-    return _after(start, int.from_bytes(read_at(file, start + 12, 8), "little"))
+    header = read_at(file, start, 20)
+    return _after(start, int.from_bytes(header[12:], "little")) if header[:4] == b"DSD " else None
 
 
 def end_of_mxf(file: BinaryIO, start: int) -> int:
@@ -172,6 +178,24 @@ def end_of_mxf(file: BinaryIO, start: int) -> int:
         if (position := position + 17 + width + size) >= size_of(file):
             break
     return position
+
+
+def _end_of_flv(file: BinaryIO) -> int | None:
+    """Reads the size in the first tag's metadata, which a live stream leaves at 0."""
+    found = re.match(rb"FLV\x01.*?\0\x08filesize\0(.{8})", read_at(file, 0, 4096), re.S)
+    size: float = struct.unpack(">d", found[1])[0] if found else 0
+    return int(size) if 0 < size < 2**63 else None
+
+
+def _end_of_realmedia_packets(file: BinaryIO) -> int | None:
+    """Allows for FFmpeg, which counts the DATA chunk's 18-byte header twice."""
+    position = 0 if read_at(file, 0, 4) == b".RMF" else size_of(file)
+    while len(header := read_at(file, position, 8)) == 8:
+        size = int.from_bytes(header[4:], "big")
+        if header.startswith(b"DATA") and size > 18:
+            return _after(position - 18, size)
+        position += size or size_of(file)
+    return None
 
 
 def end_of_ape_headers(file: BinaryIO, start: int) -> int:
