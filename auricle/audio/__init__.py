@@ -52,9 +52,10 @@ Auricle also reads to the end of some files in which librosa stops early:
 - a WAV file of more than 4 GiB
 
 Unlike librosa, Auricle does not take tags after the samples, or a VOC file's block headers, for
-sound. Joined files give the same samples as they do one by one. The exception is a file that does
-not mark its own start, such as raw AAC, MPEG-TS or an MP3 with no length header: it is decoded as
-more of the file before it, so the codec's padding stays at the join.
+sound. Joined files decode to the same samples as they do one by one, and are then resampled as one
+recording. The exception is a file that does not mark its own start, such as raw AAC, MPEG-TS or an
+MP3 with no length header. It is decoded as more of the file before it, so the codec's padding stays
+at the join.
 
 If the sample rate or the number of channels changes midway, each stretch is mixed and resampled by
 itself. If a recording turns mono midway, the mono stretch is used whichever `channel` you chose.
@@ -94,18 +95,20 @@ Files:
 - **A WAV, W64, RF64, AIFF, AU or CAF file with samples past its stated size.** Mend its header, or
   pass `partial=True` to take only the stated part.
 - **Files of different formats that were joined end to end.** Pass them one by one. The same holds
-  for joined WavPack files, and for MPEG transport or program streams whose sound tracks have
-  different numbers.
+  for joined HTK files, and for MPEG transport or program streams if a later one lacks the first
+  one's sound track.
 - **Joined videos, if the sound of one starts after its picture.** Pass `track=0` to join their
   sound with no gap.
 - **A WAV file of 24-bit samples in 4 bytes each**, as `arecord -f S24_LE` writes. Its header does
   not say which bytes hold the value. Record with `S24_3LE` or `S32_LE`, or pass the samples as an
   array.
+- **A WAV file that holds DTS or AC-3 in place of its samples**, as for S/PDIF. Decode it with
+  FFmpeg first.
 - **Raw PCM or G.711 with no header.** Pass the samples as an array.
 - **A Sphere file in a coding that cannot be read**, such as μ-law compressed with Shorten. Convert
   it with sph2pipe.
 - **AMR that stores its pauses as comfort noise (DTX)**, which FFmpeg cannot decode. Convert it with
-  SoX, or pass `partial=True` to make the pauses silent.
+  a program that uses opencore-amr, such as SoX, or pass `partial=True` to make the pauses silent.
 - **An archive.** Unpack it first. Tar and Parquet shards need no unpacking if you give them to a
   corpus job (`auricle.embed`).
 - **A file with no sound track.**

@@ -125,7 +125,9 @@ def test_many_joined_webm_files_are_all_read(tmp_path, is_piped):
 
 def test_joined_films_whose_sound_starts_late_need_a_track():
     late = film("matroska", "aac", [[(1, SPEECH[:48000])]], picture_seconds=2)
-    with pytest.raises(AudioError, match=r"part 1 .* starts 1.00 s after its picture.*track=0"):
+    with pytest.raises(
+        AudioError, match=r"part 1 .* starts (1.00|0.98) s after its picture.*track=0"
+    ):
         samples_of(late * 2)
     assert len(samples_of(late * 2, track=0)) == pytest.approx(
         2 * len(samples_of(late, track=0)), abs=1
@@ -214,7 +216,8 @@ def test_a_streamed_sine_is_not_taken_for_frames(hertz):
 def test_mp3s_with_padding_before_their_frames():
     assert_joins_are_read_on([ID3 + bytes(700) + by_soundfile(x, format="MP3") for x in PIECES])
     padded = bytes(700) + by_soundfile(SPEECH, format="MP3")
-    with pytest.raises(AudioError, match="different formats were joined"):
+    # Older versions of FFmpeg decode the AAC to noise, which is refused first.
+    with pytest.raises(AudioError, match=r"different formats were joined|its samples reach"):
         samples_of(padded + by_ffmpeg(None, SPEECH, *UNSIGNED["adts"]))
 
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+import tempfile
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -15,12 +16,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from auricle import AudioError, AuricleWarning
+from auricle.audio.decoding.packets import gaps_between_packets
 
 from ..support import rare_formats, toys
 from ..support.audio_files import ID3, ID3V1, by_ffmpeg, by_soundfile, film, samples_of, with_size
 
 SPEECH = soundfile.read(toys.SAMPLE, dtype="float32")[0]
 PIECE = SPEECH[:32768]
+JOINED = "different formats were joined"
+# FFmpeg may take the next file for more of a stream, and fail before the join is looked for.
+GARBLED = JOINED + "|its samples reach|is not audio in a format"
 DATA = Path(__file__).parents[1] / "data"
 INTEGERS = np.rint(PIECE * 32768).astype(np.int16)
 
@@ -54,6 +59,11 @@ def copied_into(format, data):
     return b"".join(sent)
 
 
+def commented_ircam():
+    data = by_soundfile(PIECE, format="IRCAM")
+    return data[:16] + b"\2\0\x14\0Processed by SoX" + data[36:]
+
+
 def early_quicktime():
     return film("mov", "pcm_s16be", [[(0, PIECE)]], rate=16000).replace(b"ftyp", b"free", 1)
 
@@ -68,6 +78,8 @@ MARKED = {
     "nut": piped(16000, "nut", "pcm_s16le"),
     "realmedia": lambda: film("rm", "ac3", [[(0, PIECE)]]),
     "mxf": lambda: film("mxf_opatom", "pcm_s16le", [[(0, PIECE)]]),
+    "wavpack": piped(16000, "wv", "wavpack"),
+    "ircam with a comment": commented_ircam,
     "amr": lambda: rare_formats.amr(100),
     "dsf": lambda: rare_formats.dsf(8),
     "shorten": lambda: rare_formats.shorten(INTEGERS),
@@ -82,7 +94,6 @@ UNMARKED = {
     "dts": lambda: (DATA / "tone.dts").read_bytes() * 100,
     "truehd": (DATA / "hum.thd").read_bytes,
     "dv": dv,
-    "wavpack": piped(16000, "wv", "wavpack"),
     "transport stream": piped(16000, "mpegts", "mp2"),
     "program stream": piped(16000, "mpeg", "mp2"),
 }
@@ -114,7 +125,7 @@ def test_any_two_formats_end_to_end_are_refused(first):
     assert len(samples_of(written(first)))
     for second in WRITERS:
         if second != first and {first, second} != {"wav", "streamed wav"}:
-            with pytest.raises(AudioError):
+            with pytest.raises(AudioError, match=GARBLED):
                 samples_of(written(first) + written(second), track=0)
 
 
@@ -122,7 +133,7 @@ def test_any_two_formats_end_to_end_are_refused(first):
 @pytest.mark.parametrize("outer", UNMARKED)
 def test_another_format_in_the_middle_of_a_stream_is_refused(outer):
     for inner in {"mp3", "adts", "ac3", "flac"} - {outer}:
-        with pytest.raises(AudioError):
+        with pytest.raises(AudioError, match=GARBLED):
             samples_of(written(outer) + written(inner) + written(outer))
 
 
@@ -130,7 +141,7 @@ def test_another_format_in_the_middle_of_a_stream_is_refused(outer):
     name=st.sampled_from(["mp3", "program stream", "transport stream"]), cut=st.integers(1, 2000)
 )
 def test_a_file_shows_inside_a_packet_that_was_cut_off(name, cut):
-    with pytest.raises(AudioError):
+    with pytest.raises(AudioError, match=GARBLED):
         samples_of(written(name)[:-cut] + written("flac"))
 
 
@@ -158,16 +169,75 @@ def test_joined_broadcasts_are_read_on_only_if_their_sound_is_in_one_track(forma
             samples_of(joined, track=0)
 
 
+def test_sound_that_takes_the_number_of_a_picture_is_not_lost():
+    sound = [[(0, SPEECH[:144_000])]]
+    first = film("mpegts", "mp2", sound, picture_seconds=3)
+    with pytest.raises(AudioError, match="files with different tracks were joined"):
+        samples_of(first + film("mpegts", "mp2", sound, mpegts_start_pid="257"), track=0)
+
+
 @pytest.mark.parametrize("format", ["mpegts", "vob"])
 def test_a_broadcast_with_two_sound_tracks_is_no_join(format):
     data = film(format, "mp2", [[(0, SPEECH[:96_000])], [(0, SPEECH)]], picture_seconds=4)
     assert len(samples_of(data, track=0)) < len(samples_of(data, track=1))
+    # At this rate a pack lasts seconds, so the tracks are far apart in time as they take turns.
+    data = film(
+        format, "aac" if format == "mpegts" else "libmp3lame", 2 * [[(0, SPEECH)]], rate=8000
+    )
+    assert len(samples_of(data, track=0)) == len(samples_of(data, track=1))
 
 
+@pytest.mark.filterwarnings("ignore:.*timestamps jump")
+@pytest.mark.parametrize("format", ["mpegts", "vob"])
+def test_a_joined_broadcast_may_add_a_track(format):
+    one, two = (film(format, "mp2", count * [[(0, SPEECH[:96_000])]]) for count in (1, 2))
+    assert len(samples_of(one + two, track=0)) == pytest.approx(2 * len(samples_of(one)), abs=2)
+
+
+@given(sizes=st.lists(st.sampled_from([0x0A, 0x0A0A, 0x10A, 5000, 70_000]), min_size=1))
+def test_wavpack_blocks_of_any_size_leave_no_gap(sizes):
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.writelines(b"wvpk" + size.to_bytes(4, "little") + bytes(size) for size in sizes)
+        assert not list(gaps_between_packets(file, "wv", 0, file.tell()))
+
+
+@pytest.mark.parametrize("first", ["flac", "ogg", "streamed wav", "early quicktime"])
+def test_a_free_format_mp3_after_another_format_is_refused(first):
+    frames = by_ffmpeg(None, PIECE, 16000, "mp3", "libmp3lame", write_xing="0", id3v2_version="0")
+    free = frames.replace(frames[:3], frames[:2] + bytes([frames[2] & 15]))
+    assert len(samples_of(free)) >= len(PIECE)
+    with pytest.raises(AudioError, match=JOINED):
+        samples_of(written(first) + free)
+
+
+def test_a_wav_of_surround_sound_for_spdif_is_refused():
+    bursts = by_ffmpeg(None, SPEECH, 48000, "spdif", "ac3")
+    swapped = np.frombuffer(written("dts"), ">i2").astype("<i2").tobytes()
+    for stream in (bursts, written("dts"), swapped):
+        with pytest.raises(AudioError, match="DTS or AC-3 stream in place of its samples"):
+            samples_of(by_soundfile(np.frombuffer(stream, "<i2").reshape(-1, 2), 48000))
+
+
+def test_a_gap_in_an_avi_is_filled():
+    data = film("avi", "flac", [[(0, SPEECH[:96_000]), (4, SPEECH[:96_000])]], picture_seconds=6)
+    with pytest.warns(AuricleWarning, match="gap of"):
+        assert len(samples_of(data)) == pytest.approx(96_000, abs=3000)
+
+
+def test_a_gap_that_an_avi_cannot_place_is_refused():
+    data = film("avi", "eac3", [[(0, SPEECH[:96_000])]])
+    # The stream header's length follows its type, and seven other fields.
+    at = data.index(b"auds") + 32
+    with pytest.raises(AudioError, match="cut off or damaged"):
+        samples_of(data[:at] + bytes([data[at] + 30]) + data[at + 1 :])
+
+
+@pytest.mark.skipif(int(av.__version__.split(".")[0]) < 18, reason="needs a DTS encoder to copy")
 @pytest.mark.parametrize("format", ["matroska", "nut", "mpegts", "vob"])
 def test_a_track_is_not_taken_for_a_joined_file(format):
-    data = copied_into(format, written("dts"))
-    np.testing.assert_array_equal(samples_of(data), samples_of(written("dts")))
+    for name in ("dts", "wavpack") if format == "nut" else ("dts",):
+        data = copied_into(format, written(name))
+        np.testing.assert_array_equal(samples_of(data), samples_of(written(name)))
 
 
 def test_a_long_streamed_wav_is_searched_to_its_end(tmp_path):

@@ -24,7 +24,13 @@ from .libsndfile import open_padded_mp3, open_sound
 from .long_wav import open_long_wav
 from .mpeg import first_frame
 from .ogg import links_of
-from .riff import check_samples_fill_their_bytes, is_empty, joined_wavs, wav_header
+from .riff import (
+    check_samples_are_no_stream,
+    check_samples_fill_their_bytes,
+    is_empty,
+    joined_wavs,
+    wav_header,
+)
 from .tags import end_of_id3, start_of_final_tags
 
 
@@ -123,26 +129,26 @@ def unbroken_seconds(name: str, file: BinaryIO, track: int | None) -> float | No
 def _parts_of(file: BinaryIO) -> list[Part]:
     """Splits a chained Ogg file, or files that were joined, into parts. Others are one part."""
     parts = links_of(file) or joined_wavs(file) or joined_files(file) or [_after_first_tags(file)]
-    if _skips_tags(file):
+    if _is_mp3(file):
         parts[0].start = 0
     return parts
 
 
 def _after_first_tags(file: BinaryIO) -> Part:
     start, size = end_of_id3(file), size_of(file)
-    return Part(0 if _skips_tags(file) or start >= size else start, size)
+    return Part(0 if _is_mp3(file) or start >= size else start, size)
 
 
-def _skips_tags(file: BinaryIO) -> bool:
-    """Tells whether a file's decoder skips its tags. Leaving them out costs a copy of the file."""
-    return first_frame(file) is not None or flac_states_length(file)
+def _is_mp3(file: BinaryIO) -> bool:
+    """An MP3 keeps its tags, because its decoder skips them, and leaving them out costs a copy."""
+    return first_frame(file) is not None
 
 
 def _isolated(source: _Source, part: Part, stack: ExitStack) -> _Source:
     """Returns a source that holds only the part, and marks the part as damaged if it is cut off."""
     file = _cut_out(source.file, part.start, part.end, stack)
-    # No decoder reads the tags that follow a stated end.
-    if not (_skips_tags(file) or stated_end(file)):
+    # No decoder reads the tags that follow a stated length.
+    if not (_is_mp3(file) or flac_states_length(file) or stated_end(file)):
         file = _cut_out(file, 0, start_of_final_tags(file), stack)
     part.is_damaged |= lacks_stated_bytes(file)
     return source._replace(file=file)
@@ -163,6 +169,7 @@ def _decoder(source: _Source, part: Part, stack: ExitStack) -> Decoder:
         raise AudioError(f"{name}: is empty")
     check_is_no_archive(name, file)
     check_samples_fill_their_bytes(name, wav := wav_header(file))
+    check_samples_are_no_stream(name, file, wav)
     # FFmpeg would take an empty WAV's tags for its samples.
     if wav and is_empty(file, wav, size_of(file)):
         raise AudioError(f"{name}: holds no samples")

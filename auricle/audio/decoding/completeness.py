@@ -21,8 +21,8 @@ class Findings(NamedTuple):
     is_damaged: bool = False
     # The bytes after the samples that the header covers, unless they are known tags or padding.
     unread_bytes: int = 0
-    # Whether files of one format were joined, and their sound is not in the same track.
-    tracks_differ: bool = False
+    # Any other cause of lost sound, in words for the user.
+    problem: str = ""
 
 
 def partial_advice() -> str:
@@ -40,8 +40,8 @@ def check_is_complete(
         raise AudioError(f"{name}: is damaged; none of its samples can be decoded")
     if holds_another_format(file, findings.reading):
         problem = "files of different formats were joined to make it, so give them one by one"
-    elif findings.tracks_differ:
-        problem = "files with different tracks were joined to make it, so give them one by one"
+    elif findings.problem:
+        problem = findings.problem
     elif findings.is_damaged:
         problem = f"the file is cut off or damaged; read {seconds_read:.2f} s"
     elif findings.unread_bytes:

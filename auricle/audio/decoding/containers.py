@@ -22,9 +22,9 @@ from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
 from . import demuxers
 from .completeness import Findings
 from .headers import size_of
+from .interleaving import Interleaving
 from .joins import Reading
 from .mpeg import holds_frames
-from .restarts import Restarts
 from .tags import end_of_id3
 from .timeline import TOLERATED_SECONDS, on_timeline
 
@@ -74,10 +74,12 @@ class Container:
     ) -> None:
         self.name, self._track, self._reads_past_damage = name, track, reads_past_damage
         self._has_lost_data, self._damaged = has_lost_data, False
+        self._has_comfort_noise = self._has_wrong_times = False
         self._size = size_of(file) - end_of_id3(file)
         # In seconds: the latest end of any packet so far, and the track's delay (`_check_start`).
         self._reached = self.late_by = 0.0
-        self._last_packet_at, self._track_index, self._restarts = 0, 0, Restarts()
+        self._last_packet_at = self._track_index = 0
+        self._interleaving: Interleaving | None = None
         file.seek(0)
         # PyAV gets a nameless FileIO, so that the extension cannot sway FFmpeg's choice of format.
         # A FileIO also runs no Python code in which Ctrl-C could be raised. PyAV would mistake that
@@ -117,9 +119,27 @@ class Container:
         return Reading(format, tracks, self._last_packet_at if format == "matroska" else 0)
 
     @property
-    def leaves_out_a_file(self) -> bool:
-        """Whether files were joined, and the sound of one of them is in another track."""
-        return self._restarts.leave_out(self._track_index)
+    def problem(self) -> str:
+        """Why sound was lost, if decoding found a cause other than damage."""
+        if self._has_comfort_noise:
+            return (
+                "its pauses are AMR comfort noise (DTX), which FFmpeg cannot decode, so convert it "
+                "with a program that uses opencore-amr"
+            )
+        if self._interleaving and self._interleaving.is_broken():
+            return "files with different tracks were joined to make it, so give them one by one"
+        return ""
+
+    @property
+    def least_seconds(self) -> float:
+        """What the track must decode to, for formats whose packets' times cannot show a loss."""
+        track = self._input.streams[self._track_index]
+        if self.format in demuxers.WITH_EXACT_LENGTH:
+            return (self.seconds or 0) - 1e-4
+        if self._has_wrong_times and track.frames < demuxers.UNKNOWN_AVI_LENGTH:
+            seconds = float((track.duration or 0) * (track.time_base or 0))
+            return seconds - demuxers.LENGTH_SLACK_SECONDS
+        return 0
 
     def shows_damage(self, promised: float | None) -> bool:
         """Tells whether decoding met damage, or ended well short of `promised` seconds."""
@@ -155,6 +175,8 @@ class Container:
         chosen: av.AudioStream = tracks[number]
         # Where files were joined, an earlier track may turn into sound and take this number.
         self._track_index = chosen.index
+        if self.format in demuxers.BROADCAST:
+            self._interleaving = Interleaving(chosen.index)
         return chosen
 
     def _frames(self, track: av.AudioStream) -> Iterator[av.AudioFrame]:
@@ -183,28 +205,19 @@ class Container:
                         yield from (frames := decoder.decode(packet))
                         has_begun |= bool(frames)
                     except av.FFmpegError as error:
-                        self._check_is_no_pause(decoder.name, error)
+                        is_unsupported = isinstance(error, av.error.PatchWelcomeError)
+                        self._has_comfort_noise |= is_unsupported and decoder.name.startswith("amr")
                         self._note_damage()
-
-    def _check_is_no_pause(self, codec: str, error: av.FFmpegError) -> None:
-        is_pause = codec.startswith("amr") and isinstance(error, av.error.PatchWelcomeError)
-        if is_pause and not self._reads_past_damage:
-            raise AudioError(
-                f"{self.name}: stores its pauses as AMR comfort noise (DTX), which FFmpeg cannot "
-                f"decode; convert it with SoX, or pass {option('partial', True)} to make the "
-                "pauses silent"
-            ) from None
 
     def _note_packet(self, packet: av.Packet[Any]) -> None:
         self._last_packet_at = packet.pos or self._last_packet_at
         if packet.pts is None or not packet.time_base:
             return
-        tick = float(packet.time_base)
+        tick, stream = float(packet.time_base), packet.stream
         self._reached = max(self._reached, (packet.pts + (packet.duration or 0)) * tick)
-        stream = packet.stream
-        if self.format in demuxers.BROADCAST and stream.type in ("audio", "video"):
-            time = packet.pts if packet.dts is None else packet.dts
-            self._restarts.add(stream.index, stream.type == "audio", time * tick)
+        if self._interleaving and packet.pos and stream.type in ("audio", "video"):
+            time = (packet.pts if packet.dts is None else packet.dts) * tick
+            self._interleaving.add(stream.index, stream.type == "audio", packet.pos, time)
 
     def _proven(self, frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
         """Returns the frames. A format with no signature is refused unless enough frames decode."""
@@ -221,6 +234,7 @@ class Container:
         """Yields each decoded block with its timestamp in seconds, or with None if it has none."""
         track, is_first, next_pts = self._chosen_track(), True, 0
         codec = track.codec_context.name if track.codec_context else ""
+        self._has_wrong_times = self.format == "avi" and not codec.startswith(demuxers.TIMED_IN_AVI)
         # `tick` is the seconds per unit of a timestamp, or 0 to ignore the timestamps.
         tick = float(track.time_base or 0) if self.format in demuxers.WITH_TIMES else 0
         # A broadcast may change its sample format, channel layout or rate midway.
@@ -239,8 +253,7 @@ class Container:
                     self._reached = max(self._reached, time + frame.samples / rate)
                 if is_first and time is not None:
                     self._check_start(track, time)
-                    if self.format == "avi" and not codec.startswith(demuxers.TIMED_IN_AVI):
-                        tick = 0
+                    tick = 0 if self._has_wrong_times else tick
                 is_first, frame.pts, channels = False, None, frame.layout.nb_channels
                 check_claims(self.name, rate, channels, None)
                 try:
@@ -304,9 +317,8 @@ class TrackDecoder:
     def findings(self, seconds: float) -> Findings:
         container = self._container
         is_damaged = container.shows_damage(self.promised_seconds)
-        if container.format in demuxers.WITH_EXACT_LENGTH:
-            is_damaged |= (self.promised_seconds or 0) - seconds > 1 / self.rate
-        return Findings(container.reading, is_damaged, tracks_differ=container.leaves_out_a_file)
+        is_damaged |= seconds < container.least_seconds
+        return Findings(container.reading, is_damaged, problem=container.problem)
 
 
 def _sample_format_of(frame: av.AudioFrame) -> tuple[str, str, int]:

@@ -24,7 +24,9 @@ LENGTH_SLACK_SECONDS = 0.3
 # These formats record each packet's time. For other formats, FFmpeg adds up the packets' lengths.
 WITH_TIMES = "amr asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm".split()
 # AVI counts a track's time in blocks. For other codecs, FFmpeg writes a wrong size for the blocks.
-TIMED_IN_AVI = ("pcm", "adpcm", "mp", "ac3", "aac")
+TIMED_IN_AVI = ("pcm", "adpcm", "mp", "ac3", "aac", "flac")
+# FFmpeg writes this count of blocks in an AVI that goes to a pipe.
+UNKNOWN_AVI_LENGTH = 1 << 30
 # FFmpeg itself reads on where files of these formats were joined.
 BROADCAST = ("mpeg", "mpegts")
 # These formats have no signature, so FFmpeg detects them in any data that resembles one of their

@@ -14,6 +14,9 @@ from typing import BinaryIO
 from . import riff
 from .headers import find, is_placeholder, read_at, size_of
 
+# The start of the key of an MXF file's header or footer (SMPTE 377M).
+_MXF_PARTITION = rb"\x06\x0e\+4\x02\x05\x01\x01\r\x01\x02\x01\x01"
+
 
 def stated_end(file: BinaryIO) -> int | None:
     """Returns the offset that a whole file must reach, for formats whose decoders may not check."""
@@ -169,6 +172,17 @@ def end_of_dsf(file: BinaryIO, start: int) -> int | None:
 def end_of_mxf(file: BinaryIO, start: int) -> int:
     """Steps over the keys, lengths and values (SMPTE 336M), up to the start of another file."""
     position, first_key = start, read_at(file, start, 14)
+    # A finished file's header gives the offset of its footer, which saves nearly all the steps.
+    if found := re.match(
+        _MXF_PARTITION + rb"\x02..(?:\x83...|\x84....|[\0-\x7f]).{24}(.{8})",
+        read_at(file, start, 64),
+        re.S,
+    ):
+        footer = start + int.from_bytes(found[1], "big")
+        if footer >= size_of(file):
+            return footer + 17
+        if re.match(_MXF_PARTITION + rb"\x04", read_at(file, footer, 14)):
+            position = footer
     while re.match(rb"\x06\x0e\+4.{13}", header := read_at(file, position, 25), re.S):
         if position > start and header.startswith(first_key):
             break
@@ -205,6 +219,11 @@ def end_of_ape_headers(file: BinaryIO, start: int) -> int:
     if int.from_bytes(header[4:6], "little") < 3980:
         return start + 41
     return start + sum(int.from_bytes(header[at : at + 4], "little") for at in (8, 12, 16, 20))
+
+
+def end_of_wavpack_block(file: BinaryIO, start: int) -> int:
+    """The first block may keep the header of the file that was compressed."""
+    return start + 8 + int.from_bytes(read_at(file, start + 4, 4), "little")
 
 
 def end_of_tak_headers(file: BinaryIO, start: int) -> int:

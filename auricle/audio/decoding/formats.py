@@ -1,6 +1,7 @@
-"""Lists the signatures of the formats that Auricle reads. Samples do not match them by chance.
+"""Lists the signatures of the formats that Auricle reads.
 
-The formats that have none are found by their frames, in framing.py.
+Each must be long enough that samples will not match it by chance. The formats that have none are
+found by their frames, in framing.py.
 """
 
 from __future__ import annotations
@@ -49,10 +50,23 @@ _MP4 = Format(
     extents.end_of_mp4,
     _past(_MOVIE_HEADER.pattern),
 )
+# The rate as a float, the channels and the coding, in either byte order.
+_IRCAM_FIELDS = (
+    rb"(...[D-I].\0\0\0[\x01-\x04]\0[\0-\x04]\0|[D-I]...\0\0\0.\0[\0-\x04]\0[\x01-\x04])"
+)
+# The second byte of a WavPack block's flags.
+_STARTS_A_SERIES = b"[%s]" % re.escape(bytes(byte for byte in range(256) if byte & 8))
+WAVPACK = Format(
+    # The block that holds the first channel's first samples.
+    Signature(b"wvpk", rb"...\0[\x02-\x10]\x04\0.{5}\0{4}(?!\0{4}).{5}" + _STARTS_A_SERIES),
+    past_headers=extents.end_of_wavpack_block,
+    holds_bare_frames=True,
+)
 
 FORMATS = (
     WAV,
     OGG,
+    WAVPACK,
     _MP4,
     Format(Signature(b"fLaC", rb".\0\0\x22"), past_headers=first_flac_frame),
     Format(Signature(b"RF64", rb"....WAVE"), extents.end_of_wav, holds_bare_frames=True),
@@ -97,7 +111,8 @@ FORMATS = (
     Format(Signature(b".SoX", rb"..\0\0"), extents.end_of_sox),
     Format(Signature(b"dns.", rb"..\0\0.{5}\0\0\0")),  # Little-endian AU
     Format(Signature(b"Creative Voice File")),
-    Format(Signature(b"d\xa3", rb"[\x01-\x04]\0....(.\0\0\0|\0\0\0.).{4}\0{16}")),  # IRCAM
+    Format(Signature(b"d\xa3", rb"[\x01-\x04]\0" + _IRCAM_FIELDS)),
+    Format(Signature(b"\xa3d", _IRCAM_FIELDS, before=rb"\0[\x01-\x04]")),
     Format(Signature(b"MATLAB 5.0 MAT-file")),
     Format(Signature(b"samplerate", before=rb"\0{4}\x01\0{3}\x01\0{7}\x0b\0{3}")),  # MATLAB 4
     Format(Signature(b"2BIT", rb".{8}(\0\0|\xff\xff)\0[\x08\x10]")),  # AVR

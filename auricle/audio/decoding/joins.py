@@ -10,9 +10,10 @@ from collections.abc import Collection
 from functools import cache
 from typing import BinaryIO, NamedTuple
 
-from .formats import FORMATS, INNER_SIGNATURES, MP3, OGG, WAV, Format, first_file
+from .formats import FORMATS, INNER_SIGNATURES, MP3, OGG, WAV, WAVPACK, Format, first_file
 from .framing import FRAMINGS, PROBED_BYTES
 from .headers import Part, find, read_at, size_of
+from .mpeg import holds_free_frames
 from .packets import PACKETED, gaps_between_packets
 from .riff import wav_header
 from .signatures import AnyOf
@@ -62,13 +63,12 @@ def holds_another_format(file: BinaryIO, reading: Reading) -> bool:
     start = max(_search_start(file, own, own_start) if own else own_start, reading.decoded_to)
     if not (rest := range(start, start_of_final_tags(file))):
         return False
-    # Up to a stated end, what looks like a bare stream may be one of the file's tracks.
-    tracks = frozenset(reading.tracks if start != end else ())
-    # FFmpeg may overlook a signature, and name the format of the next file.
-    foreign = _all_but(own, tracks - {reading.format} if own else tracks | {reading.format})
     if packets := _packets_of(own, reading, has_end=bool(end)):
+        foreign = _all_but(own, _streams_of(own, reading) | {packets})
         return _fills_a_gap(file, rest, packets, foreign)
-    if foreign.is_in(file, rest.start, rest.stop):
+    # None of the file's own streams lies past its stated end.
+    streams = frozenset[str]() if start == end else _streams_of(own, reading)
+    if _all_but(own, streams).is_in(file, rest.start, rest.stop):
         return True
     # Looking for frames in all of the bytes would be slow, so only their edges are tried.
     if not end:
@@ -77,10 +77,18 @@ def holds_another_format(file: BinaryIO, reading: Reading) -> bool:
     return any(_holds_frames(file, x) for x in (outside[:PROBED_BYTES], outside[-PROBED_BYTES:]))
 
 
+def _streams_of(own: Format | None, reading: Reading) -> frozenset[str]:
+    """Names the formats whose inner signatures the file itself holds, as a film holds DTS."""
+    tracks = frozenset(reading.tracks)
+    # FFmpeg may overlook the first file's signature, and read the stream that follows it.
+    return tracks - {reading.format} if own else tracks | {reading.format}
+
+
 @cache
 def _all_but(own: Format | None, streams: frozenset[str]) -> AnyOf:
     inner = (signature for name, signature in INNER_SIGNATURES if name not in streams)
-    return AnyOf([*(x.signature for x in FORMATS if x is not own), *inner])
+    # A track may hold WavPack's first block, so that format is found by its inner signature.
+    return AnyOf([*(x.signature for x in FORMATS if x not in (own, WAVPACK)), *inner])
 
 
 def _search_start(file: BinaryIO, format: Format, start: int) -> int:
@@ -100,7 +108,7 @@ def _packets_of(own: Format | None, reading: Reading, has_end: bool) -> str | No
     if not own:
         return reading.format if reading.format in PACKETED else None
     may_run_on = own is MP3 or (own.holds_bare_frames and not has_end)
-    return next((name for name in reading.tracks if may_run_on and name in FRAMINGS), None)
+    return next((name for name in reading.tracks if may_run_on and name in PACKETED), None)
 
 
 def _tone_like(file: BinaryIO, start: int) -> str:
@@ -123,4 +131,6 @@ def _fills_a_gap(file: BinaryIO, rest: range, packets: str, foreign: AnyOf) -> b
 
 def _holds_frames(file: BinaryIO, offsets: range, other_than: str = "") -> bool:
     data = read_at(file, offsets.start, len(offsets))
+    if other_than != "mp3" and holds_free_frames(data):
+        return True
     return any(x.is_in(data) for name, x in FRAMINGS.items() if name != other_than)

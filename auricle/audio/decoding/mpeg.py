@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from itertools import pairwise
+from operator import eq
 from typing import BinaryIO
 
 from .framing import CONVINCING_FRAMES, MPEG
@@ -12,6 +15,7 @@ from .tags import end_of_id3
 # Most encoders start an MP3 with a frame that holds a length header in place of sound. The frame's
 # own header may be followed by a 2-byte checksum.
 LENGTH_HEADER = rb"\xff[\xe2-\xfb]....\0{7,34}(Xing|Info|VBRI)"
+_FREE_HEADER = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x00-\x0b]")
 _LONGEST_PADDING = 1 << 16
 # The flags in a Xing or Info header that say which counts follow, in this order.
 _COUNTS_FRAMES, _COUNTS_BYTES = 1, 2
@@ -56,14 +60,30 @@ def end_of_mp3(file: BinaryIO, start: int) -> int | None:
     return start + size if flags & _COUNTS_BYTES and size else None
 
 
-def _has_a_free_bit_rate(data: bytes) -> bool:
-    """Tells whether the data starts with layer III frames in the free format.
+def holds_free_frames(data: bytes) -> bool:
+    """Tells whether data of any kind holds layer III frames in the free format."""
+    starts = defaultdict[bytes, list[int]](list)
+    for header in _FREE_HEADER.finditer(data):
+        # The padding bit varies.
+        starts[header[0][:2] + bytes([header[0][2] & ~2])].append(header.start())
+    for last in (x[-CONVINCING_FRAMES:] for x in starts.values() if len(x) >= CONVINCING_FRAMES):
+        frames = [data[start:end] for start, end in pairwise(last)]
+        # The cycles of a tone may be as regular, but they are also alike.
+        if _are_even(frames) and any(4 * sum(map(eq, *x)) < len(x[0]) for x in pairwise(frames)):
+            return True
+    return False
 
-    Such frames do not state their size, but they all have the same size to within a byte.
-    """
-    if not re.match(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb][\x00-\x0b]", data):
+
+def _has_a_free_bit_rate(data: bytes) -> bool:
+    """Tells whether the data starts with layer III frames in the free format."""
+    if not _FREE_HEADER.match(data):
         return False
     header = re.escape(data[:2]) + b"[%s]" % re.escape(bytes([data[2] & ~2, data[2] | 2]))
-    sizes = [len(body) for body in re.split(header, data, maxsplit=CONVINCING_FRAMES)[1:-1]]
-    has_enough_frames = len(sizes) == CONVINCING_FRAMES - 1
-    return has_enough_frames and min(sizes) > 20 and max(sizes) - min(sizes) <= 1
+    frames = re.split(header, data, maxsplit=CONVINCING_FRAMES)[1:-1]
+    return len(frames) == CONVINCING_FRAMES - 1 and _are_even(frames)
+
+
+def _are_even(frames: list[bytes]) -> bool:
+    """Free frames do not state their size, but they all have the same size to within a byte."""
+    sizes = [len(frame) for frame in frames]
+    return min(sizes) > 20 and max(sizes) - min(sizes) <= 1

@@ -37,12 +37,12 @@ def _wavpack_block_size(header: bytes) -> int:
 
 
 _PROGRAM = Framing(re.compile(rb"\0\0\x01[\xb9-\xff]"), _program_packet_size, least_run=2)
-_WAVPACK = Framing(re.compile(rb"wvpk...\0"), _wavpack_block_size, least_run=1)
+_WAVPACK = Framing(re.compile(rb"wvpk...\0", re.S), _wavpack_block_size, least_run=1)
 # By FFmpeg's name for a format, a function that gives the start and end of its first packets.
 PACKETED: dict[str, Callable[[bytes], tuple[int, int] | None]] = {
     "mpegts": partial(_first_match, TRANSPORT_PACKETS),
     "dv": partial(_first_match, _DV_SEQUENCES),
-    # These two are rare, and cheap enough to search from end to end.
+    # These two are too rare to step through. With no packets found, all of the file is one gap.
     **dict.fromkeys(("dts", "truehd"), lambda data: None),
     "mpeg": _PROGRAM.first_run,
     "wv": _WAVPACK.first_run,

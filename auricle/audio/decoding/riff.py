@@ -19,6 +19,13 @@ _SIZE_IS_IN_DS64 = 0xFFFFFFFF
 # A chunk's name and size. A chunk of odd size should be followed by a zero byte, but that byte is
 # often missing or has another value.
 _CHUNK_HEADER = re.compile(rb"[^A-Za-z_]??(?!RIFF)([A-Za-z_][\w ]{3}|\(c\) )(....)", re.S)
+# The start of an IEC 61937 burst after its padding, and of a DTS frame in 16-bit or 14-bit words.
+_SURROUND_SYNCS = (
+    rb"r\xf8\x1fN(?<=\0\0r\xf8\x1fN)",
+    rb"\xfe\x7f\x01\x80[\x1c<|]\xfc",
+    rb"\x7f\xfe\x80\x01\xfc[\x1c<|]",
+    rb"\xff\x1f\0\xe8[\xf0-\xff]\x07",
+)
 _MAX_CHUNKS = 1000
 # How far past a WAV's stated end to search for the next. A size that wrapped round at 4 GiB would
 # otherwise have all the samples searched.
@@ -89,6 +96,17 @@ def check_samples_fill_their_bytes(name: str, wav: Wav | None) -> None:
             "and does not say which bytes hold the value; record with S24_3LE or S32_LE, or read "
             "the samples yourself and pass them as an array of floats"
         )
+
+
+def check_samples_are_no_stream(name: str, file: BinaryIO, wav: Wav | None) -> None:
+    """Refuses a WAV whose "samples" are compressed sound for a home cinema, and sound as noise."""
+    if wav and (wav.coding, wav.channels, wav.width) == (INTEGERS, 2, 2):
+        start = read_at(file, wav.data.start, min(wav.data.size or 1 << 15, 1 << 15))
+        if any(len(re.findall(sync, start, re.S)) > 1 for sync in _SURROUND_SYNCS):
+            raise AudioError(
+                f"{name}: holds a DTS or AC-3 stream in place of its samples, as for S/PDIF; "
+                "decode it with `ffmpeg -i in.wav out.wav`"
+            )
 
 
 def joined_wavs(file: BinaryIO) -> list[Part]:

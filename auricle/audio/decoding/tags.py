@@ -42,7 +42,7 @@ def start_of_id3_before(file: BinaryIO, start: int, end: int) -> int:
 def start_of_final_tags(file: BinaryIO) -> int:
     """Returns the offset of the ID3, APE and Lyrics3 tags that end a file, or the file's size."""
     end = size_of(file)
-    # Samples may spell this short name, so it counts only in the last place.
+    # Samples may spell "TAG" by chance, so an ID3v1 tag counts only at the very end.
     if end > _ID3V1_BYTES and read_at(file, end - _ID3V1_BYTES, 3) == b"TAG":
         end -= _ID3V1_BYTES
     while 0 < (size := _size_of_tag_before(file, end)) <= end:
