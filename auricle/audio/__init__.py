@@ -80,8 +80,8 @@ timestamps are irregular, Auricle gives a warning and does the following:
   count from either point, so they raise an `AudioError`. Pass `track=0`, even if there is only one
   sound track, to confirm that they count from its first sample.
 
-MP3, ADTS and similar formats have no timestamps. If data is lost from the middle of such a file,
-the loss may go unnoticed.
+Some formats have no timestamps, so data that was lost from the middle of a file may leave no trace.
+An MP3, ADTS or AC-3 file is refused if the loss puts its frames out of step.
 
 ## What is refused
 

@@ -7,6 +7,8 @@ import av
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 
 import auricle
 from auricle import AudioError, AuricleWarning
@@ -338,3 +340,22 @@ def test_samples_past_an_aiffs_chunks_show_though_its_whole_size_is_0():
     aiff = by_soundfile(SPEECH[:16000], format="AIFF")
     with pytest.raises(AudioError, match="more bytes"):
         samples_of(aiff[:4] + bytes(4) + aiff[8:] + WAV[-50_000:])
+
+
+@given(
+    kind=st.sampled_from([("mp3", "libmp3lame", {"write_xing": "0"}), ("mp2", "mp2", {})]),
+    share=st.floats(0.1, 0.8),
+    size=st.integers(0, 2000),
+)
+def test_a_hole_shows_in_a_stream_of_frames_that_states_no_length(kind, share, size):
+    data = by_ffmpeg(None, SPEECH[:80_000], 16000, *kind[:2], **kind[2])
+    # These frames have an even size, so an odd loss puts the later ones out of step.
+    at = int(len(data) * share)
+    with pytest.raises(AudioError, match="cut off or damaged"):
+        samples_of(data[:at] + data[at + (size | 1) :])
+
+
+@pytest.mark.parametrize("between", [b"", ID3V1 + ID3 + bytes(300)], ids=["none", "tags"])
+def test_tags_between_streams_of_frames_are_no_hole(between):
+    data = by_ffmpeg(None, SPEECH, 16000, "mp3", "libmp3lame", write_xing="0", id3v2_version="0")
+    assert len(samples_of(data + between + data)) == 2 * len(samples_of(data))

@@ -91,7 +91,7 @@ class Container:
         if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
             self._input.close()
             self._refuse()
-        self._ends_badly = demuxers.ends_badly(file, self.format)
+        self._file = file
 
     def __enter__(self) -> Container:
         return self
@@ -144,7 +144,7 @@ class Container:
     def shows_damage(self, promised: float | None) -> bool:
         """Tells whether decoding met damage, or ended well short of `promised` seconds."""
         is_short = (promised or 0) - self._reached > demuxers.LENGTH_SLACK_SECONDS
-        return self._damaged or self._ends_badly or is_short
+        return self._damaged or is_short or demuxers.hides_damage(self._file, self.format)
 
     def blocks(self) -> Iterator[Block]:
         return _gathered(self._timed_blocks())

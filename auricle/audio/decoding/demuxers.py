@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from .framing import AC3
 from .headers import read_at, size_of
-from .packets import TRANSPORT_PACKETS
+from .packets import TRANSPORT_PACKETS, has_a_hole
 
 # Only containers that hold their own data are allowed. Playlists and other formats that name
 # another file or a URL are left out. As a second guard, no protocol is allowed.
@@ -42,11 +42,13 @@ BARE_FORMATS = {"aac_latm": "loas", "dca": "dts", "dvvideo": "dv", "eac3": "ac3"
 BARE_FORMATS |= dict.fromkeys("mp1 mp1float mp2 mp2float mp3float".split(), "mp3")
 
 
-def ends_badly(file: BinaryIO, format: str) -> bool:
-    """Tells whether a file ends in damage that FFmpeg passes over with no error."""
+def hides_damage(file: BinaryIO, format: str) -> bool:
+    """Tells whether a file has damage that FFmpeg passes over with no error."""
     if format == "mpegts":
         tail = read_at(file, max(size_of(file) - 4096, 0), 4096)
         return len(tail.strip(b"\0")) > 2048 and not TRANSPORT_PACKETS.search(tail)
     if format == "dv":
         return all(size_of(file) % size for size in _DV_FRAME_BYTES)
+    if format in ("aac", "mp3"):
+        return has_a_hole(file, format)
     return format in ("ac3", "eac3") and AC3.ends_inside_a_frame(file)

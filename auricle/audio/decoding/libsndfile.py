@@ -28,6 +28,7 @@ from .framing import MPEG
 from .headers import is_placeholder, read_at, size_of
 from .joins import Reading
 from .mpeg import holds_frames, states_length
+from .packets import has_a_hole
 
 # If a header's size runs past the end of the file, libsndfile shortens it and only logs the change.
 _SHORTENED = re.compile(
@@ -118,8 +119,10 @@ class SoundDecoder:
         missing = round((self.promised_seconds or 0) * self.rate) - round(seconds * self.rate)
         if _is_mpeg(self._sound):
             is_in_doubt = missing > 0 or self._unread or not self.promised_seconds
-            is_cut = bool(is_in_doubt and MPEG.ends_inside_a_frame(self._file))
-            is_damaged = is_cut or missing > _MISCOUNTED_MP3_SAMPLES
+            is_damaged = missing > _MISCOUNTED_MP3_SAMPLES or bool(
+                is_in_doubt
+                and (MPEG.ends_inside_a_frame(self._file) or has_a_hole(self._file, "mp3"))
+            )
         else:
             is_damaged = missing > 0 or _logs_damage(self._sound)
         may_be_short = self._has_failed and not self.promised_seconds

@@ -12,11 +12,15 @@ from typing import BinaryIO
 
 from .framing import FRAMINGS, PROBED_BYTES, Framing
 from .headers import read_at
+from .tags import end_of_id3, start_of_final_tags
 
 # MPEG-TS is a series of packets of one of three sizes, and each starts with a G.
 TRANSPORT_PACKETS = re.compile(rb"(?:G.{187}){4,}|(?:G.{191}){4,}|(?:G.{203}){4,}", re.S)
 # DV is a series of sequences of 150 blocks. A block has 80 bytes, and the first two are marked.
 _DV_SEQUENCES = re.compile(rb"(?:\x1f.\0.{77}\?.\0.{11917})+", re.S)
+# What may lie between the frames of two files that were joined: a tag. Zeros alone are also what
+# an unfinished download leaves.
+_BETWEEN_FILES = re.compile(rb"\0*(ID3|TAG|APETAGEX|LYRICSBEGIN)")
 
 
 def _first_match(packets: re.Pattern[bytes], data: bytes) -> tuple[int, int] | None:
@@ -57,3 +61,19 @@ def gaps_between_packets(file: BinaryIO, format: str, start: int, end: int) -> I
         if gap_size:
             yield range(start, start + gap_size)
         start += run_end
+
+
+def has_a_hole(file: BinaryIO, format: str) -> bool:
+    """Tells whether a stream of frames falls out of step midway, as it does where bytes were lost.
+
+    Decoders find the next frame and go on, so all later sound would come too early.
+    """
+    position, end = end_of_id3(file), start_of_final_tags(file)
+    is_out_of_step = False
+    for gap in gaps_between_packets(file, format, position, end):
+        if gap.start > position:  # Frames came before this gap.
+            if is_out_of_step:
+                return True
+            is_out_of_step = not _BETWEEN_FILES.match(read_at(file, gap.start, len(gap)))
+        position = gap.stop
+    return is_out_of_step and position < end
