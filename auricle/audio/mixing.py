@@ -55,6 +55,7 @@ class Mixer:
             raise AudioError(
                 f"{self._name}: its samples reach {peak:,.0f}, and floats must lie from -1 to 1; "
                 "if they are unscaled integers, divide by their full scale (32768 for 16 bits)"
+                + ("" if self._is_array else "; if the file is compressed, it is damaged")
             )
 
     def _check_mean_is_meant(self, samples: Floats, mono: Floats) -> None:

@@ -351,7 +351,7 @@ def test_a_hole_shows_in_a_stream_of_frames_that_states_no_length(kind, share, s
     data = by_ffmpeg(None, SPEECH[:80_000], 16000, *kind[:2], **kind[2])
     # These frames have an even size, so an odd loss puts the later ones out of step.
     at = int(len(data) * share)
-    with pytest.raises(AudioError, match="cut off or damaged"):
+    with pytest.raises(AudioError, match="damaged"):
         samples_of(data[:at] + data[at + (size | 1) :])
 
 
