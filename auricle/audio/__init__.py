@@ -107,8 +107,8 @@ Files:
 - **Raw PCM or G.711 with no header.** Pass the samples as an array.
 - **A Sphere file in a coding that cannot be read**, such as μ-law compressed with Shorten. Convert
   it with sph2pipe.
-- **AMR that stores its pauses as comfort noise (DTX)**, which FFmpeg cannot decode. Convert it with
-  a program that uses opencore-amr, such as SoX, or pass `partial=True` to make the pauses silent.
+- **AMR that stores its pauses as comfort noise (DTX)**, with PyAV 18 or earlier. Upgrade PyAV, or
+  convert the file with SoX, or pass `partial=True` to make the pauses silent.
 - **An archive.** Unpack it first. Tar and Parquet shards need no unpacking if you give them to a
   corpus job (`auricle.embed`).
 - **A file with no sound track.**

@@ -26,6 +26,7 @@ PIECE = SPEECH[:32768]
 JOINED = "different formats were joined"
 # FFmpeg may take the next file for more of a stream, and fail before the join is looked for.
 GARBLED = JOINED + "|its samples reach|is not audio in a format"
+PYAV = int(av.__version__.split(".")[0])
 DATA = Path(__file__).parents[1] / "data"
 INTEGERS = np.rint(PIECE * 32768).astype(np.int16)
 
@@ -232,7 +233,7 @@ def test_a_gap_that_an_avi_cannot_place_is_refused():
         samples_of(data[:at] + bytes([data[at] + 30]) + data[at + 1 :])
 
 
-@pytest.mark.skipif(int(av.__version__.split(".")[0]) < 18, reason="needs a DTS encoder to copy")
+@pytest.mark.skipif(PYAV < 18, reason="needs a DTS encoder to copy")
 @pytest.mark.parametrize("format", ["matroska", "nut", "mpegts", "vob"])
 def test_a_track_is_not_taken_for_a_joined_file(format):
     for name in ("dts", "wavpack") if format == "nut" else ("dts",):
@@ -295,6 +296,9 @@ def test_a_dv_file_that_ends_inside_a_picture_is_cut_off():
 
 def test_amr_with_comfort_noise_is_refused_by_name_or_keeps_its_times():
     data = rare_formats.amr(100, pause_at=40)
+    if PYAV >= 19:
+        assert len(samples_of(data)) == 32000
+        return
     with pytest.raises(AudioError, match=r"comfort noise \(DTX\)"):
         samples_of(data)
     with pytest.warns(AuricleWarning):

@@ -123,8 +123,8 @@ class Container:
         """Why sound was lost, if decoding found a cause other than damage."""
         if self._has_comfort_noise:
             return (
-                "its pauses are AMR comfort noise (DTX), which FFmpeg cannot decode, so convert it "
-                "with a program that uses opencore-amr"
+                "its pauses are AMR comfort noise (DTX), which needs PyAV 19 or later; upgrade, or "
+                "convert it with a program that uses opencore-amr"
             )
         if self._interleaving and self._interleaving.is_broken():
             return "files with different tracks were joined to make it, so give them one by one"
