@@ -289,6 +289,16 @@ def test_a_cut_shows_in_a_rare_format_that_states_its_size(name, share):
         samples_of(data[: int(len(data) * share)])
 
 
+@pytest.mark.filterwarnings("ignore:.*(gap of|timestamps jump)")
+@pytest.mark.parametrize("size", [333, 1001, 2777])
+@pytest.mark.parametrize(("format", "codec"), [("vob", "pcm_s16be"), ("mxf_opatom", "pcm_s16le")])
+def test_a_hole_shows_in_uncompressed_film_sound(format, codec, size):
+    data = film(format, codec, [[(0, SPEECH)]])
+    assert len(samples_of(data))
+    with pytest.raises(AudioError, match="damaged"):
+        samples_of(data[:100_000] + data[100_000 + size :])
+
+
 def test_a_dv_file_that_ends_inside_a_picture_is_cut_off():
     with pytest.raises(AudioError, match="cut off"):
         samples_of(written("dv")[:-24000])

@@ -144,7 +144,9 @@ class Container:
     def shows_damage(self, promised: float | None) -> bool:
         """Tells whether decoding met damage, or ended well short of `promised` seconds."""
         is_short = (promised or 0) - self._reached > demuxers.LENGTH_SLACK_SECONDS
-        return self._damaged or is_short or demuxers.hides_damage(self._file, self.format)
+        if self._damaged or is_short:
+            return True
+        return demuxers.hides_damage(self._file, self.format, self.reading.tracks)
 
     def blocks(self) -> Iterator[Block]:
         return _gathered(self._timed_blocks())

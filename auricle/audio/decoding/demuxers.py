@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import BinaryIO
 
+from .extents import misplaces_mxf_footer
 from .framing import AC3
 from .headers import read_at, size_of
 from .packets import TRANSPORT_PACKETS, has_a_hole
@@ -42,13 +44,16 @@ BARE_FORMATS = {"aac_latm": "loas", "dca": "dts", "dvvideo": "dv", "eac3": "ac3"
 BARE_FORMATS |= dict.fromkeys("mp1 mp1float mp2 mp2float mp3float".split(), "mp3")
 
 
-def hides_damage(file: BinaryIO, format: str) -> bool:
+def hides_damage(file: BinaryIO, format: str, tracks: Collection[str]) -> bool:
     """Tells whether a file has damage that FFmpeg passes over with no error."""
     if format == "mpegts":
         tail = read_at(file, max(size_of(file) - 4096, 0), 4096)
         return len(tail.strip(b"\0")) > 2048 and not TRANSPORT_PACKETS.search(tail)
     if format == "dv":
         return all(size_of(file) % size for size in _DV_FRAME_BYTES)
-    if format in ("aac", "mp3"):
+    if format == "mxf":
+        return misplaces_mxf_footer(file)
+    # Cameras put other bytes between a program stream's packs, but a DVD has none.
+    if format in ("aac", "mp3") or (format == "mpeg" and "pcm_dvd" in tracks):
         return has_a_hole(file, format)
     return format in ("ac3", "eac3") and AC3.ends_inside_a_frame(file)

@@ -172,16 +172,11 @@ def end_of_dsf(file: BinaryIO, start: int) -> int | None:
 def end_of_mxf(file: BinaryIO, start: int) -> int:
     """Steps over the keys, lengths and values (SMPTE 336M), up to the start of another file."""
     position, first_key = start, read_at(file, start, 14)
-    # A finished file's header gives the offset of its footer, which saves nearly all the steps.
-    if found := re.match(
-        _MXF_PARTITION + rb"\x02..(?:\x83...|\x84....|[\0-\x7f]).{24}(.{8})",
-        read_at(file, start, 64),
-        re.S,
-    ):
-        footer = start + int.from_bytes(found[1], "big")
+    # Starting from the footer saves nearly all the steps.
+    if footer := _stated_mxf_footer(file, start):
         if footer >= size_of(file):
             return footer + 17
-        if re.match(_MXF_PARTITION + rb"\x04", read_at(file, footer, 14)):
+        if _is_mxf_footer(file, footer):
             position = footer
     while re.match(rb"\x06\x0e\+4.{13}", header := read_at(file, position, 25), re.S):
         if position > start and header.startswith(first_key):
@@ -192,6 +187,24 @@ def end_of_mxf(file: BinaryIO, start: int) -> int:
         if (position := position + 17 + width + size) >= size_of(file):
             break
     return position
+
+
+def misplaces_mxf_footer(file: BinaryIO) -> bool:
+    """Tells whether the footer is not where the header says, as when bytes were lost before it."""
+    footer = _stated_mxf_footer(file, 0)
+    return bool(footer and not _is_mxf_footer(file, footer))
+
+
+def _stated_mxf_footer(file: BinaryIO, start: int) -> int | None:
+    """Only a finished file's header gives this offset."""
+    pattern = _MXF_PARTITION + rb"\x02..(?:\x83...|\x84....|[\0-\x7f]).{24}(.{8})"
+    found = re.match(pattern, read_at(file, start, 64), re.S)
+    return _after(start, int.from_bytes(found[1], "big")) if found else None
+
+
+def _is_mxf_footer(file: BinaryIO, offset: int) -> bool:
+    key = read_at(file, min(offset, size_of(file)), 14)
+    return bool(re.match(_MXF_PARTITION + rb"\x04", key))
 
 
 def _end_of_flv(file: BinaryIO) -> int | None:
