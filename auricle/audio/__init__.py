@@ -136,6 +136,9 @@ An imprecise header is not treated as damage. A WAV file is read to its end if i
 Some files state no length, such as a streamed WAV, a browser's WebM, or MPEG-TS. Auricle cannot
 tell whether such a file was cut off.
 
+Raw DTS or TrueHD is dropped if it was joined on to a streamed container that holds the same codec.
+The search for joins has never run on a real DSS, OpenMG, QCP, XWMA or bare RealAudio file.
+
 ## Limits
 
 A file is refused before it is decoded if its header is outside these limits:

@@ -148,7 +148,7 @@ def _isolated(source: _Source, part: Part, stack: ExitStack) -> _Source:
     """Returns a source that holds only the part, and marks the part as damaged if it is cut off."""
     file = _cut_out(source.file, part.start, part.end, stack)
     # No decoder reads the tags that follow a stated length.
-    if not (_is_mp3(file) or flac_states_length(file) or stated_end(file)):
+    if not (flac_states_length(file) or stated_end(file) or _is_mp3(file)):
         file = _cut_out(file, 0, start_of_final_tags(file), stack)
     part.is_damaged |= lacks_stated_bytes(file)
     return source._replace(file=file)

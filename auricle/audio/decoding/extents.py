@@ -1,7 +1,7 @@
 """Reads from a file's header the offset at which it says that it ends.
 
 `start` is the offset at which the file starts, which is not 0 if it was joined on to another.
-The functions return None if no size is stated.
+The functions return None if no size is stated. A few give the end of a file's headers instead.
 """
 
 from __future__ import annotations
@@ -13,7 +13,9 @@ from typing import BinaryIO
 
 from . import riff
 from .headers import find, is_placeholder, read_at, size_of
+from .packets import wavpack_block_size
 
+_MXF_KEY_BYTES = 16
 # The start of the key of an MXF file's header or footer (SMPTE 377M).
 _MXF_PARTITION = rb"\x06\x0e\+4\x02\x05\x01\x01\r\x01\x02\x01\x01"
 
@@ -175,16 +177,17 @@ def end_of_mxf(file: BinaryIO, start: int) -> int:
     # Starting from the footer saves nearly all the steps.
     if footer := _stated_mxf_footer(file, start):
         if footer >= size_of(file):
-            return footer + 17
+            return footer + _MXF_KEY_BYTES + 1
         if _is_mxf_footer(file, footer):
             position = footer
     while re.match(rb"\x06\x0e\+4.{13}", header := read_at(file, position, 25), re.S):
         if position > start and header.startswith(first_key):
             break
         # A length of 128 or more has a first byte that counts its other bytes.
-        width = max(header[16] - 128, 0)
-        size = int.from_bytes(header[17 : 17 + width], "big") if width else header[16]
-        if (position := position + 17 + width + size) >= size_of(file):
+        first, *others = header[_MXF_KEY_BYTES:]
+        width = max(first - 128, 0)
+        size = int.from_bytes(others[:width], "big") if width else first
+        if (position := position + _MXF_KEY_BYTES + 1 + width + size) >= size_of(file):
             break
     return position
 
@@ -236,7 +239,7 @@ def end_of_ape_headers(file: BinaryIO, start: int) -> int:
 
 def end_of_wavpack_block(file: BinaryIO, start: int) -> int:
     """The first block may keep the header of the file that was compressed."""
-    return start + 8 + int.from_bytes(read_at(file, start + 4, 4), "little")
+    return start + wavpack_block_size(read_at(file, start, 8))
 
 
 def end_of_tak_headers(file: BinaryIO, start: int) -> int:

@@ -39,7 +39,7 @@ class Interleaving:
             self._latest_stretch[track].append(offset)
 
     def is_broken(self) -> bool:
-        """Tells whether a stretch starts after the track does, and ends before it goes on."""
+        """Tells whether a whole stretch plays while the chosen track has no packets."""
         # A picture's parser may make one packet of all the sound that took its number.
         if self._own and self._latest_restart > self._own[-1]:
             return True

@@ -18,8 +18,8 @@ from .tags import end_of_id3, start_of_final_tags
 TRANSPORT_PACKETS = re.compile(rb"(?:G.{187}){4,}|(?:G.{191}){4,}|(?:G.{203}){4,}", re.S)
 # DV is a series of sequences of 150 blocks. A block has 80 bytes, and the first two are marked.
 _DV_SEQUENCES = re.compile(rb"(?:\x1f.\0.{77}\?.\0.{11917})+", re.S)
-# What may lie between the frames of two files that were joined: a tag. Zeros alone are also what
-# an unfinished download leaves.
+# A tag may lie between the frames of two files that were joined. Zeros alone count as a hole,
+# because an unfinished download leaves them.
 _BETWEEN_FILES = re.compile(rb"\0*(ID3|TAG|APETAGEX|LYRICSBEGIN)")
 
 
@@ -36,12 +36,12 @@ def _program_packet_size(header: bytes) -> int:
     return 6 + int.from_bytes(header[4:6], "big")
 
 
-def _wavpack_block_size(header: bytes) -> int:
+def wavpack_block_size(header: bytes) -> int:
     return 8 + int.from_bytes(header[4:8], "little")
 
 
 _PROGRAM = Framing(re.compile(rb"\0\0\x01[\xb9-\xff]"), _program_packet_size, least_run=2)
-_WAVPACK = Framing(re.compile(rb"wvpk...\0", re.S), _wavpack_block_size, least_run=1)
+_WAVPACK = Framing(re.compile(rb"wvpk...\0", re.S), wavpack_block_size, least_run=1)
 # By FFmpeg's name for a format, a function that gives the start and end of its first packets.
 PACKETED: dict[str, Callable[[bytes], tuple[int, int] | None]] = {
     "mpegts": partial(_first_match, TRANSPORT_PACKETS),

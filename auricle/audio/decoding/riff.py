@@ -99,7 +99,7 @@ def check_samples_fill_their_bytes(name: str, wav: Wav | None) -> None:
 
 
 def check_samples_are_no_stream(name: str, file: BinaryIO, wav: Wav | None) -> None:
-    """Refuses a WAV whose "samples" are compressed sound for a home cinema, and sound as noise."""
+    """Refuses a WAV that claims to be PCM but holds DTS or AC-3, which would be read as noise."""
     if wav and (wav.coding, wav.channels, wav.width) == (INTEGERS, 2, 2):
         start = read_at(file, wav.data.start, min(wav.data.size or 1 << 15, 1 << 15))
         if any(len(re.findall(sync, start, re.S)) > 1 for sync in _SURROUND_SYNCS):
