@@ -80,9 +80,6 @@ timestamps are irregular, Auricle gives a warning and does the following:
   count from either point, so they raise an `AudioError`. Pass `track=0`, even if there is only one
   sound track, to confirm that they count from its first sample.
 
-Some formats have no timestamps, so data that was lost from the middle of a file may leave no trace.
-An MP3, ADTS or AC-3 file is refused if the loss puts its frames out of step.
-
 ## What is refused
 
 Each of these inputs raises an `AudioError` that names the audio and the cause.
@@ -133,10 +130,16 @@ Samples:
 An imprecise header is not treated as damage. A WAV file is read to its end if its size fields are
 0, hold a placeholder, or have wrapped round at 4 GiB. So is an MP3 whose length is only estimated.
 
-Some files state no length, such as a streamed WAV, a browser's WebM, or MPEG-TS. Auricle cannot
-tell whether such a file was cut off.
+Auricle finds damage from a file's stated length, its timestamps, its checksums, and packets that
+fall out of step. Some damage leaves none of those traces:
 
-Raw DTS or TrueHD is dropped if it was joined on to a streamed container that holds the same codec.
+- A file that states no length, such as a streamed WAV, a browser's WebM or MPEG-TS, may have been
+  cut off. Damage to its last few packets looks the same as a cut.
+- Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
+  a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
+- Bytes may have changed inside a packet that has no checksum. Auricle checks the checksums of Ogg,
+  FLAC, WavPack, TTA, TAK, Monkey's Audio, AC-3 and E-AC-3.
+
 The search for joins has never run on a real DSS, OpenMG, QCP, XWMA or bare RealAudio file.
 
 ## Limits

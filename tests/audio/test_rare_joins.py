@@ -6,7 +6,6 @@ import tempfile
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -19,7 +18,16 @@ from auricle import AudioError, AuricleWarning
 from auricle.audio.decoding.packets import gaps_between_packets
 
 from ..support import rare_formats, toys
-from ..support.audio_files import ID3, ID3V1, by_ffmpeg, by_soundfile, film, samples_of, with_size
+from ..support.audio_files import (
+    ID3,
+    ID3V1,
+    by_ffmpeg,
+    by_soundfile,
+    copied_into,
+    film,
+    samples_of,
+    with_size,
+)
 
 SPEECH = soundfile.read(toys.SAMPLE, dtype="float32")[0]
 PIECE = SPEECH[:32768]
@@ -46,18 +54,6 @@ def dv():
             image.pts, frame.pts = number, 1920 * number
             container.mux(picture.encode(image) + sound.encode(frame))
     return file.getvalue()
-
-
-def copied_into(format, data):
-    """Puts a track in another container, as if through a pipe."""
-    sent = []
-    pipe = SimpleNamespace(write=lambda x: sent.append(bytes(x)) or len(x))
-    with av.open(io.BytesIO(data)) as old, av.open(pipe, "w", format) as new:
-        track = new.add_stream_from_template(old.streams.audio[0], opaque=True)
-        for packet in list(old.demux())[:-1]:
-            packet.stream = track
-            new.mux(packet)
-    return b"".join(sent)
 
 
 def commented_ircam():
@@ -239,6 +235,20 @@ def test_a_track_is_not_taken_for_a_joined_file(format):
     for name in ("dts", "wavpack") if format == "nut" else ("dts",):
         data = copied_into(format, written(name))
         np.testing.assert_array_equal(samples_of(data), samples_of(written(name)))
+
+
+@pytest.mark.skipif(PYAV < 18, reason="needs a DTS encoder to copy")
+@pytest.mark.filterwarnings("ignore:.*timestamps jump")
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [*((x, "dts") for x in "asf avi matroska mpegts nut vob".split()), ("matroska", "truehd")],
+)
+def test_a_bare_stream_is_not_taken_for_more_of_a_track(format, name):
+    data, bare = copied_into(format, written(name)), written(name)
+    assert len(samples_of(data))
+    for joined in (data + bare, data + bare[777:], data + bare + data):
+        with pytest.raises(AudioError, match=JOINED + "|damaged"):
+            samples_of(joined)
 
 
 def test_a_long_streamed_wav_is_searched_to_its_end(tmp_path):

@@ -117,3 +117,15 @@ def with_size(wav, size):
     """Overwrites both size fields of a plain WAV."""
     field = struct.pack("<I", size)
     return wav[:4] + field + wav[8:40] + field + wav[44:]
+
+
+def copied_into(format, data):
+    """Puts a track in another container, as if through a pipe."""
+    sent = []
+    pipe = SimpleNamespace(write=lambda x: sent.append(bytes(x)) or len(x))
+    with av.open(io.BytesIO(data)) as old, av.open(pipe, "w", format) as new:
+        track = new.add_stream_from_template(old.streams.audio[0], opaque=True)
+        for packet in list(old.demux())[:-1]:
+            packet.stream = track
+            new.mux(packet)
+    return b"".join(sent)

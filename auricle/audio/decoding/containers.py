@@ -21,7 +21,9 @@ from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
 from . import demuxers
 from .completeness import Findings
-from .headers import size_of
+from .coverage import Coverage
+from .headers import musepack_frames, size_of
+from .hidden_damage import hides_damage
 from .interleaving import Interleaving
 from .joins import Reading
 from .mpeg import holds_frames
@@ -78,7 +80,7 @@ class Container:
         self._size = size_of(file) - end_of_id3(file)
         # In seconds: the latest end of any packet so far, and the track's delay (`_check_start`).
         self._reached = self.late_by = 0.0
-        self._last_packet_at = self._track_index = 0
+        self._coverage, self._track_index = Coverage(), 0
         self._interleaving: Interleaving | None = None
         file.seek(0)
         # PyAV gets a nameless FileIO, so that the extension cannot sway FFmpeg's choice of format.
@@ -116,7 +118,9 @@ class Container:
         codecs = [x.codec_context.name for x in self._input.streams if x.codec_context]
         format, *tracks = (demuxers.BARE_FORMATS.get(name, name) for name in (self.format, *codecs))
         # Other demuxers may take a foreign file's bytes for packets.
-        return Reading(format, tracks, self._last_packet_at if format == "matroska" else 0)
+        decoded_to = self._coverage.last_start if format == "matroska" else 0
+        # Decoding may have stopped at damage, before the last packet.
+        return Reading(format, tracks, decoded_to, None if self._damaged else self._coverage.end)
 
     @property
     def problem(self) -> str:
@@ -133,20 +137,34 @@ class Container:
     @property
     def least_seconds(self) -> float:
         """What the track must decode to, for formats whose packets' times cannot show a loss."""
-        track = self._input.streams[self._track_index]
         if self.format in demuxers.WITH_EXACT_LENGTH:
             return (self.seconds or 0) - 1e-4
-        if self._has_wrong_times and track.frames < demuxers.UNKNOWN_AVI_LENGTH:
-            seconds = float((track.duration or 0) * (track.time_base or 0))
-            return seconds - demuxers.LENGTH_SLACK_SECONDS
-        return 0
+        if self.format == "mpc8":  # FFmpeg rounds this format's length down to whole packets.
+            return musepack_frames(self._file) / int(self._input.streams.audio[0].rate) - 1e-4
+        return self._counted_seconds - demuxers.LENGTH_SLACK_SECONDS if self._has_wrong_times else 0
 
-    def shows_damage(self, promised: float | None) -> bool:
-        """Tells whether decoding met damage, or ended well short of `promised` seconds."""
-        is_short = (promised or 0) - self._reached > demuxers.LENGTH_SLACK_SECONDS
-        if self._damaged or is_short:
+    @property
+    def _counted_seconds(self) -> float:
+        """The track's length if the file's header counts its packets, or else 0."""
+        track = self._input.streams[self._track_index]
+        if not 0 < track.frames < demuxers.UNKNOWN_AVI_LENGTH:
+            return 0
+        ticks = {"avi": track.frames, "mov": track.duration}.get(self.format)
+        return float((ticks or 0) * (track.time_base or 0))
+
+    def shows_damage(self, promised: float | None, decoded: float = 0) -> bool:
+        """Tells whether decoding met damage, or ended well short of `promised` seconds.
+
+        A track that `decoded` to as many seconds as were counted for it is whole, whatever the rest
+        of the file looks like.
+        """
+        if self._damaged:
             return True
-        return demuxers.hides_damage(self._file, self.format, self.reading.tracks)
+        if (counted := self._counted_seconds) and decoded > counted - 1e-3:
+            return False
+        if (promised or 0) - self._reached > demuxers.LENGTH_SLACK_SECONDS:
+            return True
+        return hides_damage(self._file, self.format, self.reading.tracks, self._coverage)
 
     def blocks(self) -> Iterator[Block]:
         return _gathered(self._timed_blocks())
@@ -191,6 +209,8 @@ class Container:
             # ALAC's last packet gives its own length. FFmpeg would also trim the padding that the
             # CAF header states, and so drop real samples.
             decoder.options = {"flags2": "+skip_manual"}
+        if decoder.name in demuxers.WITH_CHECKSUMS:
+            decoder.options = {"err_detect": "crccheck+explode"}
         has_begun = False
         with _as_damage(self._note_damage):
             for packet in self._input.demux():
@@ -212,7 +232,7 @@ class Container:
                         self._note_damage()
 
     def _note_packet(self, packet: av.Packet[Any]) -> None:
-        self._last_packet_at = packet.pos or self._last_packet_at
+        self._coverage.add(packet.pos, packet.size)
         if packet.pts is None or not packet.time_base:
             return
         tick, stream = float(packet.time_base), packet.stream
@@ -318,7 +338,7 @@ class TrackDecoder:
 
     def findings(self, seconds: float) -> Findings:
         container = self._container
-        is_damaged = container.shows_damage(self.promised_seconds)
+        is_damaged = container.shows_damage(self.promised_seconds, seconds)
         is_damaged |= seconds < container.least_seconds
         return Findings(container.reading, is_damaged, problem=container.problem)
 

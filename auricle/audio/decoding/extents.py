@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from . import riff
 from .headers import find, is_placeholder, read_at, size_of
+from .matroska import end_of_matroska
 from .packets import wavpack_block_size
 
 _MXF_KEY_BYTES = 16
@@ -85,17 +86,6 @@ def end_of_asf(file: BinaryIO, start: int) -> int | None:
     fields = read_at(file, properties + 40, 49) if properties else b""
     is_broadcast = len(fields) < 49 or fields[48] & 1
     return None if is_broadcast else start + int.from_bytes(fields[:8], "little")
-
-
-def end_of_matroska(file: BinaryIO, start: int) -> int | None:
-    """Reads the size of the Segment element, where all ones mean unknown (RFC 8794, section 6)."""
-    found = re.match(rb"\x1aE\xdf\xa3.*?\x18S\x80g([^\0].{7})", read_at(file, start, 128), re.S)
-    if not found:
-        return None
-    width = 9 - found[1][0].bit_length()
-    unknown = (1 << 7 * width) - 1
-    size = int.from_bytes(found[1][:width], "big") & unknown
-    return None if size == unknown else start + found.start(1) + width + size
 
 
 def end_of_wav(file: BinaryIO, start: int) -> int | None:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
-from . import extents
+from . import dts, extents, matroska
 from .flac import first_flac_frame
 from .headers import find, read_at
 from .mpeg import LENGTH_HEADER, end_of_mp3, first_frame
@@ -80,7 +80,7 @@ FORMATS = (
     Format(Signature(b"NIST_1A\n"), extents.end_of_sphere, lambda file, start: start + 1025),
     Format(
         Signature(b"\x1aE\xdf\xa3", rb".{1,40}(webm|matroska)"),
-        extents.end_of_matroska,
+        matroska.end_of_matroska,
         # The headers end at the first cluster of packets, and may hold a FLAC track's header.
         _past(rb"\x1fC\xb6u"),
     ),
@@ -126,8 +126,12 @@ FORMATS = (
 )
 
 
+# TrueHD's major sync, which starts 4 bytes into a packet from which decoding can begin.
+TRUEHD_SYNC = Signature(b"\xf8ro\xba", rb"....\xb7R")
+
+
 def _two_dts_frames(sync: bytes, flags: bytes) -> Signature:
-    return Signature(sync, flags + rb".{90,18800}?" + re.escape(sync) + flags)
+    return Signature(sync, b"%s.{90,%d}?%s" % (flags, dts.LONGEST_CORE, re.escape(sync) + flags))
 
 
 # These signatures do not mark a file's start, so they show only a join to a file of another format.
@@ -141,13 +145,9 @@ INNER_SIGNATURES = (
         "mpeg",
         Signature(b"\x01\xba", rb"([!-/].{7}|[D-\x7f].{9}\xff*)\0\0\x01[\xbb-\xef]", rb"\0\0"),
     ),
-    ("truehd", Signature(b"\xf8ro\xba", rb"....\xb7R")),
+    ("truehd", TRUEHD_SYNC),
     ("dv", Signature(b"\x1f\x07\0", rb"[?\xbf].{76}\?\x07\0.{77}\?\x07\x01")),
-    # DTS comes in words of 16 or 14 bits, in either byte order.
-    ("dts", _two_dts_frames(b"\x7f\xfe\x80\x01", rb"[\xfc-\xff]")),
-    ("dts", _two_dts_frames(b"\xfe\x7f\x01\x80", rb".[\xfc-\xff]")),
-    ("dts", _two_dts_frames(b"\x1f\xff\xe8\0", rb"\x07[\xf0-\xff]")),
-    ("dts", _two_dts_frames(b"\xff\x1f\0\xe8", rb"[\xf0-\xff]\x07")),
+    *(("dts", _two_dts_frames(*core)) for core in dts.CORE_SYNCS.items()),
 )
 
 

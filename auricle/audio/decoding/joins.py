@@ -38,6 +38,8 @@ class Reading(NamedTuple):
     tracks: Collection[str] = ()
     # An offset up to which the decoder has proved that the bytes are the file's own.
     decoded_to: int = 0
+    # The offset at which the packets of all tracks end, if the decoder knows it.
+    packets_end: int | None = None
 
 
 def joined_files(file: BinaryIO) -> list[Part]:
@@ -64,11 +66,12 @@ def holds_another_format(file: BinaryIO, reading: Reading) -> bool:
     if not (rest := range(start, start_of_final_tags(file))):
         return False
     if packets := _packets_of(own, reading, has_end=bool(end)):
-        foreign = _all_but(own, _streams_of(own, reading) | {packets})
-        return _fills_a_gap(file, rest, packets, foreign)
-    # None of the file's own streams lies past its stated end.
-    streams = frozenset[str]() if start == end else _streams_of(own, reading)
-    if _all_but(own, streams).is_in(file, rest.start, rest.stop):
+        return _fills_a_gap(file, rest, packets, own, reading)
+    # None of the file's own streams lies past its stated end, or past its last packet.
+    tracks_end = start if start == end else max(start, reading.packets_end or rest.stop)
+    if _all_but(own, _streams_of(own, reading)).is_in(file, start, min(tracks_end, rest.stop)):
+        return True
+    if _all_but(own, _streams_of(own, Reading(reading.format))).is_in(file, tracks_end, rest.stop):
         return True
     # Looking for frames in all of the bytes would be slow, so only their edges are tried.
     if not end:
@@ -117,14 +120,21 @@ def _tone_like(file: BinaryIO, start: int) -> str:
     return next((n for n, x in FRAMINGS.items() if wav and x.starts_at(file, wav.data.start)), "")
 
 
-def _fills_a_gap(file: BinaryIO, rest: range, packets: str, foreign: AnyOf) -> bool:
+def _fills_a_gap(
+    file: BinaryIO, rest: range, packets: str, own: Format | None, reading: Reading
+) -> bool:
     """Tells whether another file lies between a stream's packets, or after them."""
+    # A packet may hold the signature of one of the file's tracks, but a gap may not.
+    foreign_in_packet = _all_but(own, _streams_of(own, reading) | {packets})
+    foreign_in_gap = _all_but(own, frozenset([packets]))
     searched_to = rest.start
     for gap in gaps_between_packets(file, packets, rest.start, rest.stop):
         start, searched_to = max(searched_to, gap.start - _LONGEST_PACKET), gap.stop
-        if foreign.is_in(file, start, gap.stop):
+        if foreign_in_packet.is_in(file, start, gap.stop):
             return True
-        if len(gap) >= _LEAST_GAP and _holds_frames(file, gap, other_than=packets):
+        if len(gap) >= _LEAST_GAP and (
+            foreign_in_gap.is_in(file, gap.start, gap.stop) or _holds_frames(file, gap, packets)
+        ):
             return True
     return False
 

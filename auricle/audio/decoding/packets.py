@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import BinaryIO
 
+from . import dts
 from .framing import FRAMINGS, PROBED_BYTES, Framing
 from .headers import read_at
 from .tags import end_of_id3, start_of_final_tags
@@ -46,8 +47,9 @@ _WAVPACK = Framing(re.compile(rb"wvpk...\0", re.S), wavpack_block_size, least_ru
 PACKETED: dict[str, Callable[[bytes], tuple[int, int] | None]] = {
     "mpegts": partial(_first_match, TRANSPORT_PACKETS),
     "dv": partial(_first_match, _DV_SEQUENCES),
-    # These two are too rare to step through. With no packets found, all of the file is one gap.
-    **dict.fromkeys(("dts", "truehd"), lambda data: None),
+    "dts": dts.DTS.first_run,
+    # Most of TrueHD's packets have no sync word. With none found, all of the file is one gap.
+    "truehd": lambda data: None,
     "mpeg": _PROGRAM.first_run,
     "wv": _WAVPACK.first_run,
     **{name: framing.first_run for name, framing in FRAMINGS.items()},
@@ -69,8 +71,11 @@ def has_a_hole(file: BinaryIO, format: str) -> bool:
     Decoders find the next frame and go on, so all later sound would come too early.
     """
     position, end = end_of_id3(file), start_of_final_tags(file)
+    padding = dts.padding_sizes(file, position) if format == "dts" else set()
     is_out_of_step = False
     for gap in gaps_between_packets(file, format, position, end):
+        if len(gap) in padding:
+            continue
         if gap.start > position:  # Frames came before this gap.
             if is_out_of_step:
                 return True

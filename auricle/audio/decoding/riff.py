@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, Literal, NamedTuple
 
 from ...errors import AudioError
+from . import dts
 from .headers import Part, find, is_placeholder, read_at, size_of
 from .tags import end_of_id3, end_of_tags, start_of_id3_before
 
@@ -19,12 +20,10 @@ _SIZE_IS_IN_DS64 = 0xFFFFFFFF
 # A chunk's name and size. A chunk of odd size should be followed by a zero byte, but that byte is
 # often missing or has another value.
 _CHUNK_HEADER = re.compile(rb"[^A-Za-z_]??(?!RIFF)([A-Za-z_][\w ]{3}|\(c\) )(....)", re.S)
-# The start of an IEC 61937 burst after its padding, and of a DTS frame in 16-bit or 14-bit words.
+# The start of an IEC 61937 burst after its padding, and of a DTS frame.
 _SURROUND_SYNCS = (
     rb"r\xf8\x1fN(?<=\0\0r\xf8\x1fN)",
-    rb"\xfe\x7f\x01\x80[\x1c<|]\xfc",
-    rb"\x7f\xfe\x80\x01\xfc[\x1c<|]",
-    rb"\xff\x1f\0\xe8[\xf0-\xff]\x07",
+    *(re.escape(sync) + flags for sync, flags in dts.CORE_SYNCS.items()),
 )
 _MAX_CHUNKS = 1000
 # How far past a WAV's stated end to search for the next. A size that wrapped round at 4 GiB would

@@ -1,0 +1,74 @@
+"""Reads the elements of Matroska and WebM files (RFC 8794 and RFC 9559)."""
+
+from __future__ import annotations
+
+import re
+from typing import BinaryIO
+
+from .headers import find, read_at, size_of
+
+# A size takes 1 to 8 bytes, and its first byte says how many.
+_SIZE = rb"([^\0].{0,7})"
+# A cluster and a block group hold further elements. The rest are all that those two may hold.
+_PARENTS = (b"\x1fC\xb6u", b"\xa0")
+_IN_CLUSTER = re.compile(
+    rb"(\x1fC\xb6u|[\x8e\x9b\xa0\xa1\xa3\xa4\xa7\xab\xaf\xbf\xe7\xec\xfa\xfb]|XT|u[\xa1\xa2])"
+    + _SIZE,
+    re.S,
+)
+# Cues, tags, a seek head, attachments, chapters, the segment's information, and its tracks.
+_AFTER_CLUSTERS = re.compile(
+    rb"\x1cS\xbbk|\x12T\xc3g|\x11M\x9bt|\x19A\xa4i|\x10C\xa7p|\x15I\xa9f|\x16T\xaek"
+)
+# A stream may have a few stray bytes at its end, such as the boundary of an upload.
+_STRAY_BYTES = 256
+
+
+def end_of_matroska(file: BinaryIO, start: int) -> int | None:
+    """Reads the size of the Segment element, unless it is unknown."""
+    found = re.match(rb"\x1aE\xdf\xa3.*?\x18S\x80g" + _SIZE, read_at(file, start, 128), re.S)
+    if not found:
+        return None
+    width, size = _size(found[1])
+    return None if size is None else start + found.start(1) + width + size
+
+
+def breaks_after(file: BinaryIO, block: int) -> bool:
+    """Tells whether damage follows the block whose contents start at offset `block`.
+
+    After damage, FFmpeg goes on from the next cluster. If there is none, it reports a normal end.
+    """
+    starts = _possible_starts(file, block)
+    return bool(starts) and all(_breaks_from(file, start) for start in starts)
+
+
+def _breaks_from(file: BinaryIO, position: int) -> bool:
+    end = (stated_end := end_of_matroska(file, 0)) or size_of(file)
+    while position < end and (found := _IN_CLUSTER.match(read_at(file, position, 12))):
+        width, size = _size(found[2])
+        position += len(found[1]) + width + (0 if found[1] in _PARENTS else size or 0)
+    if position >= end or _AFTER_CLUSTERS.match(read_at(file, position, 4)):
+        return False
+    return bool(stated_end) or find(file, rb"[^\0]", position + _STRAY_BYTES) is not None
+
+
+def _possible_starts(file: BinaryIO, contents: int) -> list[int]:
+    """Steps back over a block's size and its ID. Read backwards, they may be ambiguous."""
+    before = read_at(file, max(contents - 9, 0), 9).ljust(9, b"\0")
+    return [
+        contents - width - 1
+        for width in range(1, 9)
+        if before[-width - 1] in b"\xa1\xa3" and _width(before[-width]) == width
+    ]
+
+
+def _width(first_byte: int) -> int:
+    return 9 - first_byte.bit_length()
+
+
+def _size(data: bytes) -> tuple[int, int | None]:
+    """Returns the width and the value of a size. A value of all ones means unknown."""
+    width = _width(data[0])
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(data[:width], "big") & unknown
+    return width, None if size == unknown else size

@@ -1,0 +1,180 @@
+"""Tests damage that FFmpeg passes over with no error, and whole files that resemble it."""
+
+import re
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from auricle import AudioError, AuricleWarning
+from auricle.audio.decoding.dts import DTS
+
+from ..support import toys
+from ..support.audio_files import by_ffmpeg, by_soundfile, film, samples_of
+
+SPEECH = soundfile.read(toys.SAMPLE, dtype="float32")[0]
+DATA = Path(__file__).parents[1] / "data"
+DTS_FRAME, TRUEHD = (DATA / "tone.dts").read_bytes(), (DATA / "hum.thd").read_bytes()
+
+
+def zeroed(data, at, size):
+    return data[:at] + bytes(len(data[at : at + size])) + data[at + size :]
+
+
+def assert_damaged(data):
+    with pytest.raises(AudioError, match="damaged"):
+        samples_of(data)
+
+
+def swapped(data):
+    return np.frombuffer(data, ">u2").astype("<u2").tobytes()
+
+
+def in_14_bits(frame):
+    """Spreads a frame over the low bits of its words, and extends their sign, as on a CD."""
+    bits = "".join(f"{byte:08b}" for byte in frame)
+    words = [bits[at : at + 14].ljust(14, "0") for at in range(0, len(bits), 14)]
+    return b"".join(int(2 * word[0] + word, 2).to_bytes(2, "big") for word in words)
+
+
+def with_room(frame, size):
+    """Gives a frame unused bytes at its end, as an encoder at a constant bit rate does."""
+    fields = int.from_bytes(frame[5:8], "big") & ~(0x3FFF << 4) | (size - 1) << 4
+    return (frame[:5] + fields.to_bytes(3, "big") + frame[8:]).ljust(size, b"\0")
+
+
+ROOMY_FRAME = with_room(DTS_FRAME, 1008)
+DTS_FRAMES = {
+    "plain": ROOMY_FRAME,
+    "little-endian": swapped(ROOMY_FRAME),
+    "14 bits": in_14_bits(ROOMY_FRAME),
+    "14 bits, little-endian": swapped(in_14_bits(ROOMY_FRAME)),
+    "padded": DTS_FRAME.ljust(2048, b"\0"),
+}
+
+
+@pytest.mark.parametrize("kind", DTS_FRAMES)
+def test_every_packing_of_dts_is_read(kind):
+    np.testing.assert_array_equal(samples_of(100 * DTS_FRAMES[kind]), samples_of(100 * DTS_FRAME))
+
+
+@pytest.mark.parametrize("kind", DTS_FRAMES)
+@given(frames=st.integers(20, 60), early=st.integers(1, 20), lost=st.integers(8, 400))
+def test_a_hole_shows_in_dts(kind, frames, early, lost):
+    """The hole starts among a frame's last bytes, where the decoder may notice nothing."""
+    frame = DTS_FRAMES[kind]
+    data, at = 100 * frame, frames * len(frame) - early
+    assert_damaged(data[:at] + data[at + early + lost :])
+
+
+@given(size=st.integers(16, 1 << 16), has_wide_fields=st.booleans())
+def test_the_size_of_a_dts_hd_substream(size, has_wide_fields):
+    fields = f"001{0:012b}{size - 1:020b}" if has_wide_fields else f"000{0:08b}{size - 1:016b}"
+    header = b"dX %\0" + int(fields.ljust(40, "1"), 2).to_bytes(5, "big")
+    run = DTS.run_from(3 * (DTS_FRAME + header.ljust(size, b"\0")), 0)
+    assert (run.frames, run.end) == (6, 3 * (len(DTS_FRAME) + size))
+
+
+@given(share=st.floats(0.6, 0.9), lost=st.integers(0, 1000))
+def test_a_hole_shows_in_truehd(share, lost):
+    # Packets have an even size, so an odd loss puts the later ones out of step.
+    data = 2 * TRUEHD
+    at = int(len(data) * share)
+    assert_damaged(data[:at] + data[at + (lost | 1) :])
+
+
+def test_truehd_may_be_joined_and_may_start_midway():
+    whole = samples_of(TRUEHD)
+    assert len(samples_of(2 * TRUEHD)) == pytest.approx(2 * len(whole), abs=1)
+    assert len(whole) < len(samples_of(TRUEHD[1001:] + TRUEHD)) < 2 * len(whole)
+
+
+@cache
+def avi(codec, is_piped):
+    if is_piped:
+        return by_ffmpeg(None, SPEECH, 48000, "avi", codec)
+    return film("avi", codec, [[(0, SPEECH)]], picture_seconds=3)
+
+
+@given(
+    codec=st.sampled_from(["pcm_s16le", "libmp3lame", "ac3"]),
+    is_piped=st.booleans(),
+    chunk=st.integers(20, 60),
+)
+def test_a_lost_chunk_shows_in_an_avi(codec, is_piped, chunk):
+    if is_piped and codec == "pcm_s16le":  # This would be one long chunk.
+        codec = "mp2"
+    data = avi(codec, is_piped)
+    assert len(samples_of(data))
+    at = [x.start() for x in re.finditer(b"00wb", data)][chunk]
+    assert_damaged(zeroed(data, at, 8))
+
+
+def test_an_avi_with_all_its_sound_may_have_other_bytes_between_its_chunks():
+    data = avi("pcm_s16le", False)
+    without_a_picture = zeroed(data, data.index(b"01dc", data.index(b"movi") + 100_000), 8)
+    np.testing.assert_array_equal(samples_of(without_a_picture), samples_of(data))
+
+
+ENDINGS = {
+    "matroska": lambda: film("matroska", "mp2", [[(0, SPEECH)]]),
+    "streamed webm": lambda: film("webm", "libopus", [[(0, SPEECH)]], live="1"),
+    "nut": lambda: film("nut", "libmp3lame", [[(0, SPEECH)]]),
+    "realmedia": lambda: film("rm", "ac3", [[(0, SPEECH)]]),
+}
+ending = cache(lambda name: ENDINGS[name]())
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+@given(before_end=st.integers(4000, 6000))
+def test_damage_near_the_end_is_not_taken_for_the_end(name, before_end):
+    data = ending(name)
+    # Where FFmpeg does find more packets, the timestamps show a gap, which is filled.
+    with warnings.catch_warnings(), pytest.raises((AudioError, AuricleWarning), match="damaged"):
+        warnings.simplefilter("error")
+        samples_of(zeroed(data, len(data) - before_end, 1500))
+
+
+@pytest.mark.parametrize("after", [b"\r\n--boundary--\r\n", bytes(5000)], ids=["upload", "zeros"])
+def test_a_streamed_webm_may_have_stray_bytes_at_its_end(after):
+    data = ending("streamed webm")
+    np.testing.assert_array_equal(samples_of(data + after), samples_of(data))
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [("asf", "mp2"), ("avi", "pcm_s16le"), ("matroska", "pcm_s16le")],
+)
+@pytest.mark.parametrize("share", [0.4, 0.7, 0.9])
+def test_an_unfinished_download_is_damaged(format, codec, share):
+    data = film(format, codec, [[(0, SPEECH)]])
+    assert len(samples_of(data))
+    assert_damaged(zeroed(data, int(len(data) * share), len(data)))
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [("wv", "wavpack"), ("tta", "tta"), ("flac", "flac"), ("ac3", "ac3"), ("eac3", "eac3")],
+)
+def test_a_packet_that_fails_its_checksum_is_damage(tmp_path, format, codec):
+    if format == "flac":
+        data = by_soundfile(SPEECH, format="FLAC")
+    else:
+        data = by_ffmpeg(tmp_path / "a", SPEECH, 48000, format, codec)
+    for at in np.random.default_rng(0).integers(len(data) // 2, len(data) * 9 // 10, 12):
+        assert_damaged(changed := data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+    with pytest.warns(AuricleWarning):
+        assert len(samples_of(changed, partial=True)) > len(samples_of(data)) // 2
+
+
+def test_an_mp4_with_all_its_sound_may_overstate_its_pictures_length():
+    data = film("mp4", "aac", [[(0, SPEECH)]], picture_seconds=6)
+    # The picture's edit now starts 2 s in, at 10,240 ticks a second, and is as long as before.
+    at = data.rindex(b"elst") + 16
+    edited = data[:at] + (20480).to_bytes(4, "big") + data[at + 4 :]
+    np.testing.assert_array_equal(samples_of(edited), samples_of(data))
