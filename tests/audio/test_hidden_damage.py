@@ -172,6 +172,14 @@ def test_a_packet_that_fails_its_checksum_is_damage(tmp_path, format, codec):
         assert len(samples_of(changed, partial=True)) > len(samples_of(data)) // 2
 
 
+@pytest.mark.parametrize("at", [1600, 4600, 7600])
+def test_musepack_that_decodes_to_less_than_it_states_is_damaged(at):
+    """FFmpeg drops the rest of a damaged packet. Each offset lies in another of the three."""
+    data = (DATA / "hum.mpc").read_bytes()
+    assert len(samples_of(data)) == pytest.approx(4 * 16000, rel=0.01)
+    assert_damaged(zeroed(data, at, 64))
+
+
 def test_an_mp4_with_all_its_sound_may_overstate_its_pictures_length():
     data = film("mp4", "aac", [[(0, SPEECH)]], picture_seconds=6)
     # The picture's edit now starts 2 s in, at 10,240 ticks a second, and is as long as before.

@@ -77,6 +77,8 @@ MARKED = {
     "mxf": lambda: film("mxf_opatom", "pcm_s16le", [[(0, PIECE)]]),
     "wavpack": piped(16000, "wv", "wavpack"),
     "ircam with a comment": commented_ircam,
+    # mpcenc made this from 4 s of a sine.
+    "musepack": (DATA / "hum.mpc").read_bytes,
     "amr": lambda: rare_formats.amr(100),
     "dsf": lambda: rare_formats.dsf(8),
     "shorten": lambda: rare_formats.shorten(INTEGERS),
