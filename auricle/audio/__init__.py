@@ -94,6 +94,8 @@ Files:
 - **Files of different formats that were joined end to end.** Pass them one by one. The same holds
   for joined HTK files, and for MPEG transport or program streams if a later one lacks the first
   one's sound track.
+- **An AVI file with gaps in its sound**, because AVI has no timestamps that would place them. Pass
+  `partial=True` to take the sound with no gaps.
 - **Joined videos, if the sound of one starts after its picture.** Pass `track=0` to join their
   sound with no gap.
 - **A WAV file of 24-bit samples in 4 bytes each**, as `arecord -f S24_LE` writes. Its header does
@@ -137,8 +139,9 @@ fall out of step. Some damage leaves none of those traces:
   cut off. Damage to its last few packets looks the same as a cut.
 - Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
   a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
-- Bytes may have changed inside a packet that has no checksum. Auricle checks the checksums of Ogg,
-  FLAC, WavPack, TTA, TAK, Monkey's Audio, AC-3 and E-AC-3.
+- Bytes may have changed inside a packet that has no checksum. In the last packets of a WMA or WMV
+  file, that may shorten the sound. Auricle checks the checksums of Ogg, FLAC, WavPack, TTA, TAK,
+  Monkey's Audio, AC-3 and E-AC-3.
 
 The search for joins has never run on a real DSS, OpenMG, QCP, XWMA or bare RealAudio file.
 

@@ -5,30 +5,31 @@ import warnings
 from functools import cache
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from auricle import AudioError, AuricleWarning
 from auricle.audio.decoding.dts import DTS
 
 from ..support import toys
-from ..support.audio_files import by_ffmpeg, by_soundfile, film, samples_of
+from ..support.audio_files import (
+    ID3V1,
+    assert_damaged,
+    by_ffmpeg,
+    by_soundfile,
+    copied_into,
+    film,
+    samples_of,
+    zeroed,
+)
 
 SPEECH = soundfile.read(toys.SAMPLE, dtype="float32")[0]
 DATA = Path(__file__).parents[1] / "data"
 DTS_FRAME, TRUEHD = (DATA / "tone.dts").read_bytes(), (DATA / "hum.thd").read_bytes()
-
-
-def zeroed(data, at, size):
-    return data[:at] + bytes(len(data[at : at + size])) + data[at + size :]
-
-
-def assert_damaged(data):
-    with pytest.raises(AudioError, match="damaged"):
-        samples_of(data)
 
 
 def swapped(data):
@@ -72,6 +73,29 @@ def test_a_hole_shows_in_dts(kind, frames, early, lost):
     assert_damaged(data[:at] + data[at + early + lost :])
 
 
+def test_dts_may_start_after_zeros_and_change_its_padding():
+    data = bytes(100_000) + b"".join(40 * DTS_FRAME.ljust(size, b"\0") for size in (2048, 1024, 0))
+    np.testing.assert_array_equal(samples_of(data), samples_of(120 * DTS_FRAME))
+
+
+def test_a_frame_of_dts_may_be_aligned_to_4_bytes():
+    frames = [with_room(DTS_FRAME, size).ljust(1008, b"\0") for size in (1005, 1006, 1007)]
+    np.testing.assert_array_equal(samples_of(40 * b"".join(frames)), samples_of(120 * DTS_FRAME))
+
+
+@pytest.mark.skipif(int(av.__version__.split(".")[0]) < 18, reason="needs a DTS encoder to copy")
+def test_a_lost_pack_header_shows_in_a_dvds_dts():
+    data = copied_into("vob", 200 * DTS_FRAME)
+    assert len(samples_of(data))
+    assert_damaged(zeroed(data, len(data) // 4096 * 2048, 14))
+
+
+def test_bytes_between_frames_of_ac3_are_damage():
+    data = by_ffmpeg(None, SPEECH, 48000, "ac3", "ac3")
+    size = data.index(data[:2], 100)
+    assert_damaged(data[: 30 * size] + bytes(size) + data[31 * size :])
+
+
 @given(size=st.integers(16, 1 << 16), has_wide_fields=st.booleans())
 def test_the_size_of_a_dts_hd_substream(size, has_wide_fields):
     fields = f"001{0:012b}{size - 1:020b}" if has_wide_fields else f"000{0:08b}{size - 1:016b}"
@@ -91,34 +115,8 @@ def test_a_hole_shows_in_truehd(share, lost):
 def test_truehd_may_be_joined_and_may_start_midway():
     whole = samples_of(TRUEHD)
     assert len(samples_of(2 * TRUEHD)) == pytest.approx(2 * len(whole), abs=1)
+    np.testing.assert_array_equal(samples_of(TRUEHD + bytes(2048)), whole)
     assert len(whole) < len(samples_of(TRUEHD[1001:] + TRUEHD)) < 2 * len(whole)
-
-
-@cache
-def avi(codec, is_piped):
-    if is_piped:
-        return by_ffmpeg(None, SPEECH, 48000, "avi", codec)
-    return film("avi", codec, [[(0, SPEECH)]], picture_seconds=3)
-
-
-@given(
-    codec=st.sampled_from(["pcm_s16le", "libmp3lame", "ac3"]),
-    is_piped=st.booleans(),
-    chunk=st.integers(20, 60),
-)
-def test_a_lost_chunk_shows_in_an_avi(codec, is_piped, chunk):
-    if is_piped and codec == "pcm_s16le":  # This would be one long chunk.
-        codec = "mp2"
-    data = avi(codec, is_piped)
-    assert len(samples_of(data))
-    at = [x.start() for x in re.finditer(b"00wb", data)][chunk]
-    assert_damaged(zeroed(data, at, 8))
-
-
-def test_an_avi_with_all_its_sound_may_have_other_bytes_between_its_chunks():
-    data = avi("pcm_s16le", False)
-    without_a_picture = zeroed(data, data.index(b"01dc", data.index(b"movi") + 100_000), 8)
-    np.testing.assert_array_equal(samples_of(without_a_picture), samples_of(data))
 
 
 ENDINGS = {
@@ -140,7 +138,26 @@ def test_damage_near_the_end_is_not_taken_for_the_end(name, before_end):
         samples_of(zeroed(data, len(data) - before_end, 1500))
 
 
-@pytest.mark.parametrize("after", [b"\r\n--boundary--\r\n", bytes(5000)], ids=["upload", "zeros"])
+def test_a_long_index_is_not_taken_for_lost_packets():
+    data = ending("realmedia")
+    np.testing.assert_array_equal(samples_of(data + b"INDX" + b"\1" * 5000), samples_of(data))
+
+
+def test_zeros_in_place_of_the_last_packets_are_damage_if_the_size_is_stated():
+    data = ending("matroska")
+    # A block starts with its ID, its size in 2 bytes, and its track's number.
+    at = [x.start() for x in re.finditer(rb"\xa3[@-\x7f].\x81..\x80\xff", data, re.S)][-3]
+    assert_damaged(zeroed(data, at, len(data)))
+    data = ending("realmedia")
+    # A packet's header takes 12 bytes, and AC-3's sync word has its bytes swapped.
+    at = [x.start() - 12 for x in re.finditer(data[data.index(b"DATA") + 30 :][:2], data)][-9]
+    assert_damaged(zeroed(data, at, len(data)))
+
+
+FORM = b"\r\n--boundary\r\nContent-Disposition: form-data; name=language\r\n\r\nen" * 9
+
+
+@pytest.mark.parametrize("after", [FORM, bytes(5000)], ids=["upload", "zeros"])
 def test_a_streamed_webm_may_have_stray_bytes_at_its_end(after):
     data = ending("streamed webm")
     np.testing.assert_array_equal(samples_of(data + after), samples_of(data))
@@ -148,7 +165,7 @@ def test_a_streamed_webm_may_have_stray_bytes_at_its_end(after):
 
 @pytest.mark.parametrize(
     ("format", "codec"),
-    [("asf", "mp2"), ("avi", "pcm_s16le"), ("matroska", "pcm_s16le")],
+    [("asf", "mp2"), ("avi", "pcm_s16le"), ("matroska", "pcm_s16le"), ("rm", "ac3")],
 )
 @pytest.mark.parametrize("share", [0.4, 0.7, 0.9])
 def test_an_unfinished_download_is_damaged(format, codec, share):
@@ -178,6 +195,59 @@ def test_musepack_that_decodes_to_less_than_it_states_is_damaged(at):
     data = (DATA / "hum.mpc").read_bytes()
     assert len(samples_of(data)) == pytest.approx(4 * 16000, rel=0.01)
     assert_damaged(zeroed(data, at, 64))
+
+
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_a_lost_block_shows_in_wavpack(tmp_path, is_piped):
+    data = by_ffmpeg(None if is_piped else tmp_path / "a", SPEECH[:100_000], 48000, "wv", "wavpack")
+    assert len(samples_of(data))
+    starts = [x.start() for x in re.finditer(b"wvpk", data)]
+    assert_damaged(data[: starts[1]] + data[starts[2] :])
+    if not is_piped:  # The last block lasts less than a tenth of a second.
+        assert_damaged(data[: starts[-1]])
+
+
+@cache
+def fragmented_mp4(flags):
+    options = {"movflags": flags, "frag_duration": "500000"}
+    return film("mp4", "aac", [[(0, SPEECH)], [(0, SPEECH)]], picture_seconds=3, **options)
+
+
+@given(flags=st.sampled_from(["frag_keyframe", "empty_moov"]), share=st.floats(0.1, 0.95))
+def test_a_cut_shows_in_a_fragmented_mp4(flags, share):
+    """The first track's samples come first in a fragment, so the cut may spare them."""
+    data = fragmented_mp4(flags)
+    at = int(len(data) * share)
+    # A cut between two fragments leaves a whole file.
+    assume(b"moof" not in data[at - 12 : at + 16] and b"mdat" not in data[at - 12 : at + 16])
+    with pytest.raises(AudioError, match="cut off"):
+        samples_of(data[:at], track=0)
+
+
+@pytest.mark.parametrize("flags", ["frag_keyframe", "empty_moov"])
+def test_a_fragmented_mp4_may_end_in_a_tag(flags):
+    data = fragmented_mp4(flags)
+    np.testing.assert_array_equal(samples_of(data + ID3V1, track=0), samples_of(data, track=0))
+
+
+def test_a_guess_at_a_live_matroskas_length_is_no_promise():
+    """FFmpeg takes all of the file for sound, and divides its size by the bit rate."""
+    data = film("matroska", "pcm_s16le", [[(0, SPEECH)]], live="1")
+    void = b"\xec\x10" + (100_000).to_bytes(3, "big") + bytes(100_000)
+    at = data.rindex(b"\x1fC\xb6u")
+    np.testing.assert_array_equal(samples_of(data[:at] + void + data[at:]), samples_of(data))
+
+
+def test_packets_that_share_one_time_make_no_cut():
+    """mkvmerge laced 6 s of silent WavPack, two packets to a block."""
+    assert len(samples_of(DATA / "laced.mka")) == 6 * 16000
+
+
+def test_flac_in_asf_has_no_false_gap():
+    data = film("asf", "flac", [[(0, SPEECH)]])
+    np.testing.assert_array_equal(
+        samples_of(data), samples_of(film("nut", "flac", [[(0, SPEECH)]]))
+    )
 
 
 def test_an_mp4_with_all_its_sound_may_overstate_its_pictures_length():

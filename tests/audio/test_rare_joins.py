@@ -217,20 +217,6 @@ def test_a_wav_of_surround_sound_for_spdif_is_refused():
             samples_of(by_soundfile(np.frombuffer(stream, "<i2").reshape(-1, 2), 48000))
 
 
-def test_a_gap_in_an_avi_is_filled():
-    data = film("avi", "flac", [[(0, SPEECH[:96_000]), (4, SPEECH[:96_000])]], picture_seconds=6)
-    with pytest.warns(AuricleWarning, match="gap of"):
-        assert len(samples_of(data)) == pytest.approx(96_000, abs=3000)
-
-
-def test_a_gap_that_an_avi_cannot_place_is_refused():
-    data = film("avi", "eac3", [[(0, SPEECH[:96_000])]])
-    # The stream header's length follows its type, and seven other fields.
-    at = data.index(b"auds") + 32
-    with pytest.raises(AudioError, match="cut off or damaged"):
-        samples_of(data[:at] + bytes([data[at] + 30]) + data[at + 1 :])
-
-
 @pytest.mark.skipif(PYAV < 18, reason="needs a DTS encoder to copy")
 @pytest.mark.parametrize("format", ["matroska", "nut", "mpegts", "vob"])
 def test_a_track_is_not_taken_for_a_joined_file(format):
@@ -327,10 +313,6 @@ def test_amr_with_comfort_noise_is_refused_by_name_or_keeps_its_times():
         assert len(samples_of(data, partial=True)) == 32000
 
 
-@pytest.mark.parametrize(
-    ("format", "codec", "rate"),
-    [("avi", "eac3", 48000), ("matroska", "wavpack", 16000)],
-)
-def test_ffmpegs_wrong_durations_make_no_gaps_and_no_cuts(tmp_path, format, codec, rate):
-    data = by_ffmpeg(tmp_path / "a", SPEECH[: 3 * rate], rate, format, codec)
+def test_packets_that_state_no_duration_make_no_cut(tmp_path):
+    data = by_ffmpeg(tmp_path / "a", SPEECH[:48000], 16000, "matroska", "wavpack")
     assert len(samples_of(data)) == pytest.approx(48000, abs=600)

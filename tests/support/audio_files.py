@@ -7,8 +7,10 @@ from types import SimpleNamespace
 
 import av
 import numpy as np
+import pytest
 import soundfile
 
+from auricle import AudioError
 from auricle.audio.opening import open_audio
 from auricle.audio.samples import model_samples
 
@@ -38,6 +40,15 @@ FFMPEG_FORMATS = {
 def samples_of(audio, sample_rate=None, track=None, partial=False, **segment):
     with open_audio(audio, sample_rate, track=track, partial=partial) as recording:
         return np.concatenate(list(model_samples(recording, 16000, **segment)))
+
+
+def assert_damaged(data):
+    with pytest.raises(AudioError, match="damaged"):
+        samples_of(data)
+
+
+def zeroed(data, at, size):
+    return data[:at] + bytes(len(data[at : at + size])) + data[at + size :]
 
 
 def by_soundfile(samples, rate=16000, format="WAV", subtype=None, **options):

@@ -191,7 +191,8 @@ def _decoder(source: _Source, part: Part, stack: ExitStack) -> Decoder:
 def _identified_by_ffmpeg(source: _Source, part: Part, stack: ExitStack) -> Decoder:
     """Opens the file with PyAV. If it proves to be an MP3, libsndfile gets a second try."""
     # PyAV is slow to import, and most files do not need it.
-    from .containers import Container, TrackDecoder
+    from .containers import Container
+    from .track_decoder import TrackDecoder
 
     container = stack.enter_context(Container(*source, has_lost_data=part.is_damaged))
     is_mp3 = container.format == "mp3" and not source.track

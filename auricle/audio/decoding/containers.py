@@ -1,7 +1,7 @@
 """Decodes through PyAV the formats that soundfile cannot read, including video files.
 
 A frame here is FFmpeg's: the samples that one packet decodes to, or that packet's compressed bytes.
-Only `BLOCK_FRAMES` and `skip` count frames as the rest of the package does, as single time steps.
+Only `BLOCK_FRAMES` counts frames as the rest of the package does, as single time steps.
 """
 
 from __future__ import annotations
@@ -19,19 +19,23 @@ import numpy as np
 from ...errors import AudioError
 from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
-from . import demuxers
-from .completeness import Findings
+from . import avi, demuxers, matroska
 from .coverage import Coverage
-from .headers import musepack_frames, size_of
+from .extents import musepack_frames
+from .headers import size_of
 from .hidden_damage import hides_damage
 from .interleaving import Interleaving
 from .joins import Reading
 from .mpeg import holds_frames
 from .tags import end_of_id3
-from .timeline import TOLERATED_SECONDS, on_timeline
+from .timeline import LEAST_GAP_SECONDS, on_timeline
 
 _PROBED_BYTES = 1 << 20
 _CONVINCING_FRAMES = 8
+_COMFORT_NOISE = (
+    "its pauses are AMR comfort noise (DTX), which needs PyAV 19 or later; upgrade, or "
+    "convert it with a program that uses opencore-amr"
+)
 # The tags of old files are often not UTF-8. PyAV 19 tolerates that by default, and no longer has
 # the argument that earlier versions need.
 _ANY_TAGS: dict[str, Any] = (
@@ -76,7 +80,7 @@ class Container:
     ) -> None:
         self.name, self._track, self._reads_past_damage = name, track, reads_past_damage
         self._has_lost_data, self._damaged = has_lost_data, False
-        self._has_comfort_noise = self._has_wrong_times = False
+        self._problem = ""
         self._size = size_of(file) - end_of_id3(file)
         # In seconds: the latest end of any packet so far, and the track's delay (`_check_start`).
         self._reached = self.late_by = 0.0
@@ -106,6 +110,13 @@ class Container:
         return (self._input.duration or 0) / av.time_base or None
 
     @property
+    def promised_seconds(self) -> float | None:
+        """The length that the file states, as opposed to FFmpeg's guess from the bit rate."""
+        if self.format == "matroska" and not matroska.states_length(self._file):
+            return None
+        return self.seconds if self.format in demuxers.WITH_LENGTH else None
+
+    @property
     def track_seconds(self) -> float | None:
         """The track's length. If that is not recorded, the track is taken to end with the file."""
         track = self._input.streams.audio[self._track or 0]
@@ -125,14 +136,9 @@ class Container:
     @property
     def problem(self) -> str:
         """Why sound was lost, if decoding found a cause other than damage."""
-        if self._has_comfort_noise:
-            return (
-                "its pauses are AMR comfort noise (DTX), which needs PyAV 19 or later; upgrade, or "
-                "convert it with a program that uses opencore-amr"
-            )
         if self._interleaving and self._interleaving.is_broken():
             return "files with different tracks were joined to make it, so give them one by one"
-        return ""
+        return self._problem
 
     @property
     def least_seconds(self) -> float:
@@ -141,7 +147,7 @@ class Container:
             return (self.seconds or 0) - 1e-4
         if self.format == "mpc8":  # FFmpeg rounds this format's length down to whole packets.
             return musepack_frames(self._file) / int(self._input.streams.audio[0].rate) - 1e-4
-        return self._counted_seconds - demuxers.LENGTH_SLACK_SECONDS if self._has_wrong_times else 0
+        return 0
 
     @property
     def _counted_seconds(self) -> float:
@@ -155,8 +161,8 @@ class Container:
     def shows_damage(self, promised: float | None, decoded: float = 0) -> bool:
         """Tells whether decoding met damage, or ended well short of `promised` seconds.
 
-        A track that `decoded` to as many seconds as were counted for it is whole, whatever the rest
-        of the file looks like.
+        `decoded` is the seconds that the track gave. If that is all that the header counts for it,
+        the track is whole, whatever the rest of the file looks like.
         """
         if self._damaged:
             return True
@@ -164,7 +170,21 @@ class Container:
             return False
         if (promised or 0) - self._reached > demuxers.LENGTH_SLACK_SECONDS:
             return True
+        if self.format == "avi":
+            return self._lacks_sound_of_avi(decoded)
         return hides_damage(self._file, self.format, self.reading.tracks, self._coverage)
+
+    def _lacks_sound_of_avi(self, decoded: float) -> bool:
+        survey = avi.survey_of(self._file, stream := self._track_index)
+        # FFmpeg may go by the index, and then skips the chunks that a damaged index leaves out.
+        if survey.has_a_break or self._coverage.bytes_by_stream[stream] < survey.size:
+            return True
+        # Vorbis has empty chunks without gaps, because its packets last longer than one chunk.
+        chunk_seconds = float(self._input.streams[stream].time_base or 0)
+        missing = (survey.full_chunks + survey.empty_chunks) * chunk_seconds - decoded
+        if survey.empty_chunks and missing > LEAST_GAP_SECONDS:
+            self._problem = f"its sound has {missing:.2f} s of gaps that cannot be placed"
+        return bool(self._problem)
 
     def blocks(self) -> Iterator[Block]:
         return _gathered(self._timed_blocks())
@@ -174,8 +194,7 @@ class Container:
             yield from on_timeline(self.name, self._stamped_blocks(), self._note_gap)
 
     def _note_gap(self) -> None:
-        # A FLAC encoder never leaves out a frame, so a gap in a FLAC file is always damage.
-        if self._has_lost_data or self.format == "flac":
+        if self._has_lost_data or self.format in demuxers.WITHOUT_GAPS:
             self._note_damage()
             if not self._reads_past_damage:
                 raise _Stop
@@ -228,11 +247,12 @@ class Container:
                         has_begun |= bool(frames)
                     except av.FFmpegError as error:
                         is_unsupported = isinstance(error, av.error.PatchWelcomeError)
-                        self._has_comfort_noise |= is_unsupported and decoder.name.startswith("amr")
+                        if is_unsupported and decoder.name.startswith("amr"):
+                            self._problem = _COMFORT_NOISE
                         self._note_damage()
 
     def _note_packet(self, packet: av.Packet[Any]) -> None:
-        self._coverage.add(packet.pos, packet.size)
+        self._coverage.add(packet.stream.index, packet.pos, packet.size)
         if packet.pts is None or not packet.time_base:
             return
         tick, stream = float(packet.time_base), packet.stream
@@ -254,9 +274,8 @@ class Container:
 
     def _stamped_blocks(self) -> Iterator[tuple[float | None, Block]]:
         """Yields each decoded block with its timestamp in seconds, or with None if it has none."""
-        track, is_first, next_pts = self._chosen_track(), True, 0
+        track, is_first, next_pts, end = self._chosen_track(), True, 0, 0.0
         codec = track.codec_context.name if track.codec_context else ""
-        self._has_wrong_times = self.format == "avi" and not codec.startswith(demuxers.TIMED_IN_AVI)
         # `tick` is the seconds per unit of a timestamp, or 0 to ignore the timestamps.
         tick = float(track.time_base or 0) if self.format in demuxers.WITH_TIMES else 0
         # A broadcast may change its sample format, channel layout or rate midway.
@@ -270,12 +289,12 @@ class Container:
                     tick = tick if frame.pts >= next_pts else 0
                     next_pts = frame.pts + frame.samples
                 time = frame.pts * tick if tick and frame.pts is not None else None
-                if time is not None:
-                    # Some packets state no duration.
-                    self._reached = max(self._reached, time + frame.samples / rate)
+                # Some packets state no duration, and some no time.
+                end = (end if time is None else time) + frame.samples / rate
+                self._reached = max(self._reached, end)
                 if is_first and time is not None:
                     self._check_start(track, time)
-                    tick = 0 if self._has_wrong_times else tick
+                    tick = 0 if demuxers.has_wrong_times(self.format, codec) else tick
                 is_first, frame.pts, channels = False, None, frame.layout.nb_channels
                 check_claims(self.name, rate, channels, None)
                 try:
@@ -308,39 +327,6 @@ class Container:
             f"{self.name}: is not audio in a format that Auricle reads, or is cut off or damaged; "
             "raw samples with no header can only be given as an array"
         ) from None
-
-
-class TrackDecoder:
-    """The `Decoder` for a sound track that PyAV reads."""
-
-    def __init__(self, container: Container) -> None:
-        self._container, blocks = container, container.blocks()
-        # Take the rate from a decoded block, because for HE-AAC the container states half of it.
-        if (first := next(blocks, None)) is None:
-            raise AudioError(f"{container.name}: holds no samples that can be decoded")
-        self._blocks = chain([first], blocks)
-        self.rate, self.channels = int(first.rate), first.samples.shape[1]
-        self.seconds = container.track_seconds
-        self.starts_at = container.late_by if container.late_by > TOLERATED_SECONDS else 0.0
-        self.promised_seconds = (
-            container.seconds if container.format in demuxers.WITH_LENGTH else None
-        )
-
-    def blocks(self) -> Iterator[Block]:
-        return self._blocks
-
-    def skip(self, frames: int) -> int:
-        """Skips nothing, because many codecs give different samples after a seek."""
-        return 0
-
-    def least_remainder(self) -> None:
-        """Returns None, because no other decoder would read further."""
-
-    def findings(self, seconds: float) -> Findings:
-        container = self._container
-        is_damaged = container.shows_damage(self.promised_seconds, seconds)
-        is_damaged |= seconds < container.least_seconds
-        return Findings(container.reading, is_damaged, problem=container.problem)
 
 
 def _sample_format_of(frame: av.AudioFrame) -> tuple[str, str, int]:

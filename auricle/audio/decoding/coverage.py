@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 # A container's header for one packet takes no more than this.
 _HEADER_BYTES = 32
@@ -10,18 +11,19 @@ _HEADER_BYTES = 32
 
 @dataclass
 class Coverage:
-    """What the packets of all tracks have covered so far."""
+    """What the packets of all streams have covered so far."""
 
-    # The sum of the packets' sizes, and the size of the largest.
-    size: int = 0
+    bytes_by_stream: Counter[int] = field(default_factory=Counter)
+    # The size of the largest packet, and the offset of the furthest.
     largest: int = 0
-    # The offset of the furthest packet, and an offset at or just past the end of the packets.
     last_start: int = 0
+    # The packets end at or a little before this offset, which allows for a header on each.
     end: int = 0
 
-    def add(self, offset: int | None, size: int) -> None:
+    def add(self, stream: int, offset: int | None, size: int) -> None:
         # Packets that share a block of the container have that block's offset, or none.
         if offset and offset > self.last_start:
             self.last_start = self.end = offset
         self.end += _HEADER_BYTES + size
-        self.size, self.largest = self.size + size, max(self.largest, size)
+        self.bytes_by_stream[stream] += size
+        self.largest = max(self.largest, size)

@@ -1,4 +1,4 @@
-"""Says what FFmpeg's readers of each format can be trusted with. Formats go by FFmpeg's names."""
+"""Says how far FFmpeg can be trusted with each format and codec, which go by its names."""
 
 # Only containers that hold their own data are allowed. Playlists and other formats that name
 # another file or a URL are left out. As a second guard, no protocol is allowed.
@@ -10,13 +10,13 @@ LOCAL_ONLY = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 # These formats record their length. For other formats, FFmpeg guesses it from the bit rate.
 WITH_LENGTH = "ape caf flac flv matroska mov mxf ogg tak tta wv".split()
 # These formats count their samples exactly, and FFmpeg may decode a packet that was cut off.
-WITH_EXACT_LENGTH = ("ape", "mpc", "tak")
+WITH_EXACT_LENGTH = ("ape", "mpc", "tak", "wv")
 # A file may end this far short of its stated length without counting as cut off.
 LENGTH_SLACK_SECONDS = 0.3
 # These formats record each packet's time. For other formats, FFmpeg adds up the packets' lengths.
-WITH_TIMES = "amr asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm".split()
-# AVI counts a track's time in blocks. For other codecs, FFmpeg writes a wrong size for the blocks.
-TIMED_IN_AVI = ("pcm", "adpcm", "mp", "ac3", "aac", "flac")
+WITH_TIMES = "amr asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm wv".split()
+# Their encoders never leave out a packet, so a gap in these formats is always damage.
+WITHOUT_GAPS = ("flac", "wv")
 # FFmpeg writes this count of blocks in an AVI that goes to a pipe.
 UNKNOWN_AVI_LENGTH = 1 << 30
 # FFmpeg itself reads on where files of these formats were joined.
@@ -32,3 +32,10 @@ WITH_CHECKSUMS = ("ac3", "ape", "eac3", "flac", "tak", "tta", "wavpack")
 # The format that a codec's packets make up when they are stored with no container.
 BARE_FORMATS = {"aac_latm": "loas", "dca": "dts", "dvvideo": "dv", "eac3": "ac3", "wavpack": "wv"}
 BARE_FORMATS |= dict.fromkeys("mp1 mp1float mp2 mp2float mp3float".split(), "mp3")
+
+
+def has_wrong_times(format: str, codec: str) -> bool:
+    """Tells whether FFmpeg may give a track's later packets times that show gaps it lacks."""
+    # In AVI, FFmpeg derives them from a block size, which writers often misstate. It holds back
+    # the packets of FLAC in ASF, and gives them the times of later ones.
+    return format == "avi" or (format, codec) == ("asf", "flac")

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import re
 import struct
-from itertools import islice, pairwise
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 
 from .framing import Framing
-from .headers import read_at
 
 # A core's sync word, and a pattern for the flags of a normal frame. A core comes in words of 16 or
 # 14 bits, in either byte order.
@@ -44,11 +43,14 @@ _SYNC = b"|".join(
 DTS = Framing(re.compile(_SYNC), _frame_size, steady_bytes=0, least_run=1)
 
 
-def padding_sizes(file: BinaryIO, start: int) -> set[int]:
-    """Returns the sizes that the padding after a frame may have, in the stream at `start`.
+def without_padding(gaps: Iterable[range]) -> Iterator[range]:
+    """Leaves out those gaps between frames that are padding.
 
     A frame may be aligned to 4 bytes. For a CD or S/PDIF, every frame is padded to one size.
     """
-    frames = islice(DTS.runs(read_at(file, start, 4 * LONGEST_CORE), max_frames=1), 3)
-    gaps = {after.start - before.end for before, after in pairwise(frames)}
-    return {1, 2, 3} | (gaps if len(gaps) == 1 else set())
+    repeats_last = False
+    for gap, following in pairwise(chain(gaps, [range(0)])):
+        is_repeated = len(gap) == len(following) and 0 < following.start - gap.stop <= LONGEST_CORE
+        if len(gap) > 3 and not (is_repeated or repeats_last):
+            yield gap
+        repeats_last = is_repeated

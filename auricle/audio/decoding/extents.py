@@ -1,7 +1,7 @@
 """Reads from a file's header the offset at which it says that it ends.
 
 `start` is the offset at which the file starts, which is not 0 if it was joined on to another.
-The functions return None if no size is stated. A few give the end of a file's headers instead.
+The functions return None if no size is stated. A few give a length, or the end of the headers.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from . import riff
-from .headers import find, is_placeholder, read_at, size_of
+from .asf import end_of_asf
+from .headers import is_placeholder, read_at, size_of
 from .matroska import end_of_matroska
+from .mp4 import end_of_cut_fragment
 from .packets import wavpack_block_size
 
 _MXF_KEY_BYTES = 16
@@ -32,6 +34,7 @@ def stated_end(file: BinaryIO) -> int | None:
         or end_of_voc_blocks(file)
         or end_of_asf(file, 0)
         or end_of_matroska(file, 0)
+        or end_of_cut_fragment(file)
         or end_of_dsf(file, 0)
         or end_of_mxf(file, 0)
         or _end_of_flv(file)
@@ -49,21 +52,6 @@ def _counts_its_header(file: BinaryIO) -> bool:
     return stated == size or bool(wav and stated == size - 8)
 
 
-def end_of_mp4(file: BinaryIO, start: int) -> int:
-    """Steps over the boxes, up to the start of another MP4 or to anything that is not a box."""
-    position, size, has_index = start, size_of(file), False
-    while len(header := read_at(file, position, 16)) == 16:
-        length, name = int.from_bytes(header[:4], "big"), header[4:8]
-        if length == 1:  # The real length follows the name, in 64 bits.
-            length = int.from_bytes(header[8:], "big")
-        if name == b"mdat" and not 0 < length <= size - position:
-            return size  # The samples run to the end, or were cut off.
-        if (name in (b"ftyp", b"moov") and has_index) or not 8 <= length <= size - position:
-            break
-        position, has_index = position + length, has_index or name == b"moov"
-    return position
-
-
 def caf_chunks(file: BinaryIO, start: int = 0) -> Iterator[riff.Chunk]:
     """Yields a CAF file's chunks, up to the first that states no size. Other formats give none."""
     position = start + 8 if read_at(file, start, 4) == b"caff" else size_of(file)
@@ -76,16 +64,6 @@ def caf_chunks(file: BinaryIO, start: int = 0) -> Iterator[riff.Chunk]:
 
 def end_of_caf(file: BinaryIO, start: int) -> int | None:
     return next((chunk.end for chunk in caf_chunks(file, start) if chunk.name == b"data"), None)
-
-
-def end_of_asf(file: BinaryIO, start: int) -> int | None:
-    """Reads the size in the File Properties object, unless the file is a broadcast."""
-    if read_at(file, start, 4) != b"0&\xb2u":
-        return None
-    properties = find(file, rb"\xa1\xdc\xab\x8cG\xa9\xcf\x11", start, start + (1 << 20))
-    fields = read_at(file, properties + 40, 49) if properties else b""
-    is_broadcast = len(fields) < 49 or fields[48] & 1
-    return None if is_broadcast else start + int.from_bytes(fields[:8], "little")
 
 
 def end_of_wav(file: BinaryIO, start: int) -> int | None:
@@ -238,6 +216,13 @@ def end_of_tak_headers(file: BinaryIO, start: int) -> int:
     while len(block := read_at(file, position, 4)) == 4 and block[0] % 128:
         position += 4 + int.from_bytes(block[1:], "little")
     return position
+
+
+def musepack_frames(file: BinaryIO) -> int:
+    """Reads the length of a Musepack 8 file, which is stored 7 bits to a byte."""
+    found = re.match(rb"MPCKSH.{5}\x08([\x80-\xff]*.)", read_at(file, 0, 32), re.S)
+    digits = found[1] if found else b""
+    return sum(digit % 128 << 7 * place for place, digit in enumerate(reversed(digits)))
 
 
 def _after(start: int, size: int) -> int | None:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
-from . import dts, extents, matroska
+from . import asf, dts, extents, matroska, mp4
 from .flac import first_flac_frame
 from .headers import find, read_at
 from .mpeg import LENGTH_HEADER, end_of_mp3, first_frame
@@ -47,7 +47,7 @@ _MOVIE_HEADER = Signature(b"moov", rb"\0\0\0.mvhd")
 _MP4 = Format(
     # Cover art in AVIF or HEIF starts as an MP4 does.
     Signature(b"ftyp", rb"(?!avi|hei|mif)", before=rb"\0\0\0."),
-    extents.end_of_mp4,
+    mp4.end_of_mp4,
     _past(_MOVIE_HEADER.pattern),
 )
 # The rate as a float, the channels and the coding, in either byte order.
@@ -85,7 +85,7 @@ FORMATS = (
         _past(rb"\x1fC\xb6u"),
     ),
     Format(Signature(b"RIFF", rb"....AVI "), extents.end_of_avi),
-    Format(Signature(b"0&\xb2u\x8ef\xcf\x11"), extents.end_of_asf),
+    Format(Signature(b"0&\xb2u\x8ef\xcf\x11"), asf.end_of_asf),
     Format(Signature(b"FLV\x01", rb"[\x01\x04\x05]\0\0\0\x09\0\0\0\0")),
     Format(Signature(b"#!AMR", rb"(-WB)?(_MC1\.0)?\n")),
     # The headers end at the first syncpoint.

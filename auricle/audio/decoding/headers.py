@@ -113,10 +113,3 @@ def is_placeholder(size: int) -> bool:
     A program that writes to a pipe cannot know the size, so it writes one near the field's limit.
     """
     return any(abs(size - limit) <= 1 << 16 for limit in (0x7F000000, 2**31, 2**32, 2**63, 2**64))
-
-
-def musepack_frames(file: BinaryIO) -> int:
-    """Reads the length of a Musepack 8 file, which is stored 7 bits to a byte."""
-    found = re.match(rb"MPCKSH.{5}\x08([\x80-\xff]*.)", read_at(file, 0, 32), re.S)
-    digits = found[1] if found else b""
-    return sum(digit % 128 << 7 * place for place, digit in enumerate(reversed(digits)))

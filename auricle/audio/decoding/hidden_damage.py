@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Collection
 from typing import BinaryIO
 
-from . import avi, matroska
+from . import asf, matroska
 from .coverage import Coverage
-from .extents import end_of_asf, misplaces_mxf_footer
+from .extents import misplaces_mxf_footer, stated_end
 from .formats import TRUEHD_SYNC
 from .framing import AC3
 from .headers import find, read_at, size_of
@@ -28,11 +27,9 @@ def hides_damage(file: BinaryIO, format: str, tracks: Collection[str], coverage:
         case "aac" | "dts" | "mp3":
             return has_a_hole(file, format)
         case "ac3" | "eac3":
-            return AC3.ends_inside_a_frame(file) or has_a_hole(file, "ac3")
+            return AC3.ends_inside_a_frame(file)
         case "asf":
-            return _lacks_last_asf_packet(file)
-        case "avi":
-            return avi.has_a_break(file)
+            return asf.lacks_last_packet(file)
         case "dv":
             return all(size_of(file) % size for size in _DV_FRAME_BYTES)
         case "matroska":
@@ -50,22 +47,18 @@ def hides_damage(file: BinaryIO, format: str, tracks: Collection[str], coverage:
         case "truehd":
             # When a packet is out of step, FFmpeg drops all bytes up to the next major sync.
             first_packet = (find(file, TRUEHD_SYNC.pattern, 0) or 4) - 4
-            return coverage.size < size_of(file) - first_packet
+            return _has_data_from(file, first_packet + coverage.bytes_by_stream.total())
     return False
 
 
 def _stops_early(file: BinaryIO, coverage: Coverage, trailer: bytes) -> bool:
-    """Tells whether more than one packet's worth of data follows the last that FFmpeg read."""
+    """Tells whether more than a packet's worth of data follows the last that FFmpeg read."""
     limit = coverage.end + coverage.largest + _SPARE_BYTES
-    has_trailer = find(file, trailer, coverage.last_start, limit) is not None
-    return not has_trailer and find(file, rb"[^\0]", limit) is not None
-
-
-def _lacks_last_asf_packet(file: BinaryIO) -> bool:
-    """Tells whether zeros stand where that packet should start, as in an unfinished download."""
-    # The Data object follows the header. It has 50 bytes of fields, and then packets of one size.
-    start = min(int.from_bytes(read_at(file, 16, 8), "little"), size_of(file))
-    size, packets = struct.unpack("<16xQ16xQ", read_at(file, start, 48).ljust(48, b"\0"))
-    if not (end_of_asf(file, 0) and packets and 50 < size <= size_of(file)):
+    if find(file, trailer, coverage.last_start, limit) is not None:
         return False
-    return read_at(file, start + size - (size - 50) // packets, 8) == bytes(8)
+    return limit < (stated_end(file) or 0) or _has_data_from(file, limit)
+
+
+def _has_data_from(file: BinaryIO, offset: int) -> bool:
+    """Zeros at the end of a file that states no size may be only padding."""
+    return find(file, rb"[^\0]", offset) is not None

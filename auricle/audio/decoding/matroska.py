@@ -9,8 +9,8 @@ from .headers import find, read_at, size_of
 
 # A size takes 1 to 8 bytes, and its first byte says how many.
 _SIZE = rb"([^\0].{0,7})"
-# A cluster and a block group hold further elements. The rest are all that those two may hold.
-_PARENTS = (b"\x1fC\xb6u", b"\xa0")
+_CLUSTER, _BLOCK_GROUP = b"\x1fC\xb6u", b"\xa0"
+# The IDs of a cluster, of a block group, and of every element that either may hold.
 _IN_CLUSTER = re.compile(
     rb"(\x1fC\xb6u|[\x8e\x9b\xa0\xa1\xa3\xa4\xa7\xab\xaf\xbf\xe7\xec\xfa\xfb]|XT|u[\xa1\xa2])"
     + _SIZE,
@@ -20,8 +20,9 @@ _IN_CLUSTER = re.compile(
 _AFTER_CLUSTERS = re.compile(
     rb"\x1cS\xbbk|\x12T\xc3g|\x11M\x9bt|\x19A\xa4i|\x10C\xa7p|\x15I\xa9f|\x16T\xaek"
 )
-# A stream may have a few stray bytes at its end, such as the boundary of an upload.
+# A stream may end in a few stray bytes, then zeros or text, such as the rest of an uploaded form.
 _STRAY_BYTES = 256
+_BINARY_BYTE = rb"[^\0\t\r\n -~]"
 
 
 def end_of_matroska(file: BinaryIO, start: int) -> int | None:
@@ -31,6 +32,12 @@ def end_of_matroska(file: BinaryIO, start: int) -> int | None:
         return None
     width, size = _size(found[1])
     return None if size is None else start + found.start(1) + width + size
+
+
+def states_length(file: BinaryIO) -> bool:
+    """Tells whether the segment has a Duration element, which a live stream leaves out or at 0."""
+    headers_end = find(file, _CLUSTER, 0) or size_of(file)
+    return find(file, rb"D\x89[\x84\x88][^\0]", 0, headers_end) is not None
 
 
 def breaks_after(file: BinaryIO, block: int) -> bool:
@@ -46,10 +53,11 @@ def _breaks_from(file: BinaryIO, position: int) -> bool:
     end = (stated_end := end_of_matroska(file, 0)) or size_of(file)
     while position < end and (found := _IN_CLUSTER.match(read_at(file, position, 12))):
         width, size = _size(found[2])
-        position += len(found[1]) + width + (0 if found[1] in _PARENTS else size or 0)
+        holds_elements = found[1] in (_CLUSTER, _BLOCK_GROUP)
+        position += len(found[1]) + width + (0 if holds_elements else size or 0)
     if position >= end or _AFTER_CLUSTERS.match(read_at(file, position, 4)):
         return False
-    return bool(stated_end) or find(file, rb"[^\0]", position + _STRAY_BYTES) is not None
+    return bool(stated_end) or find(file, _BINARY_BYTE, position + _STRAY_BYTES) is not None
 
 
 def _possible_starts(file: BinaryIO, contents: int) -> list[int]:

@@ -71,11 +71,8 @@ def has_a_hole(file: BinaryIO, format: str) -> bool:
     Decoders find the next frame and go on, so all later sound would come too early.
     """
     position, end = end_of_id3(file), start_of_final_tags(file)
-    padding = dts.padding_sizes(file, position) if format == "dts" else set()
-    is_out_of_step = False
-    for gap in gaps_between_packets(file, format, position, end):
-        if len(gap) in padding:
-            continue
+    gaps, is_out_of_step = gaps_between_packets(file, format, position, end), False
+    for gap in dts.without_padding(gaps) if format == "dts" else gaps:
         if gap.start > position:  # Frames came before this gap.
             if is_out_of_step:
                 return True
