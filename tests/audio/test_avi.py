@@ -84,6 +84,12 @@ def test_a_lost_chunk_is_damage(layout, codec, number):
     assert_damaged(zeroed(data, at, 8))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_cut_inside_a_picture_is_damage(layout):
+    data = uncounted("ac3", layout)
+    assert_damaged(data[: data.rindex(b"01dc") + 10])
+
+
 def test_a_lost_picture_is_no_damage_if_all_the_counted_sound_is_there():
     data = avi("pcm_s16le")
     without_a_picture = zeroed(data, data.index(b"01dc", data.index(b"movi") + 100_000), 8)

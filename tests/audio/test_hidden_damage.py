@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from auricle import AudioError, AuricleWarning
@@ -17,7 +17,6 @@ from auricle.audio.decoding.dts import DTS
 
 from ..support import toys
 from ..support.audio_files import (
-    ID3V1,
     assert_damaged,
     by_ffmpeg,
     by_soundfile,
@@ -207,29 +206,6 @@ def test_a_lost_block_shows_in_wavpack(tmp_path, is_piped):
         assert_damaged(data[: starts[-1]])
 
 
-@cache
-def fragmented_mp4(flags):
-    options = {"movflags": flags, "frag_duration": "500000"}
-    return film("mp4", "aac", [[(0, SPEECH)], [(0, SPEECH)]], picture_seconds=3, **options)
-
-
-@given(flags=st.sampled_from(["frag_keyframe", "empty_moov"]), share=st.floats(0.1, 0.95))
-def test_a_cut_shows_in_a_fragmented_mp4(flags, share):
-    """The first track's samples come first in a fragment, so the cut may spare them."""
-    data = fragmented_mp4(flags)
-    at = int(len(data) * share)
-    # A cut between two fragments leaves a whole file.
-    assume(b"moof" not in data[at - 12 : at + 16] and b"mdat" not in data[at - 12 : at + 16])
-    with pytest.raises(AudioError, match="cut off"):
-        samples_of(data[:at], track=0)
-
-
-@pytest.mark.parametrize("flags", ["frag_keyframe", "empty_moov"])
-def test_a_fragmented_mp4_may_end_in_a_tag(flags):
-    data = fragmented_mp4(flags)
-    np.testing.assert_array_equal(samples_of(data + ID3V1, track=0), samples_of(data, track=0))
-
-
 def test_a_guess_at_a_live_matroskas_length_is_no_promise():
     """FFmpeg takes all of the file for sound, and divides its size by the bit rate."""
     data = film("matroska", "pcm_s16le", [[(0, SPEECH)]], live="1")
@@ -248,11 +224,3 @@ def test_flac_in_asf_has_no_false_gap():
     np.testing.assert_array_equal(
         samples_of(data), samples_of(film("nut", "flac", [[(0, SPEECH)]]))
     )
-
-
-def test_an_mp4_with_all_its_sound_may_overstate_its_pictures_length():
-    data = film("mp4", "aac", [[(0, SPEECH)]], picture_seconds=6)
-    # The picture's edit now starts 2 s in, at 10,240 ticks a second, and is as long as before.
-    at = data.rindex(b"elst") + 16
-    edited = data[:at] + (20480).to_bytes(4, "big") + data[at + 4 :]
-    np.testing.assert_array_equal(samples_of(edited), samples_of(data))

@@ -22,7 +22,7 @@ _SOUND_CHUNK = rb"\d\dwb...\0"
 class Survey:
     """What the chunks show about one sound stream."""
 
-    # Whether the chunks of any stream fall out of step before the packets end.
+    # Whether the chunks of any stream are cut off, or fall out of step before the packets end.
     has_a_break: bool = False
     # The bytes in the stream's chunks, and the count of the chunks that hold any.
     size: int = 0
@@ -53,11 +53,12 @@ def survey_of(file: BinaryIO, stream: int) -> Survey:
         if kind and name in (b"LIST", b"RIFF"):
             end = position + found.end()
         elif end > size_of(file):
+            survey.has_a_break = name[:2].isdigit()  # A packet was cut off.
             break
         elif name == own_name:
             survey.add(size)
         position = end
-    survey.has_a_break = _is_midway(file, position, stated_end)
+    survey.has_a_break |= _is_midway(file, position, stated_end)
     return survey
 
 

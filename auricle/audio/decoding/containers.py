@@ -19,7 +19,7 @@ import numpy as np
 from ...errors import AudioError
 from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
-from . import avi, demuxers, matroska
+from . import avi, demuxers, matroska, mp4
 from .coverage import Coverage
 from .extents import musepack_frames
 from .headers import size_of
@@ -149,14 +149,17 @@ class Container:
             return musepack_frames(self._file) / int(self._input.streams.audio[0].rate) - 1e-4
         return 0
 
-    @property
-    def _counted_seconds(self) -> float:
-        """The track's length if the file's header counts its packets, or else 0."""
+    def _gave_all_that_is_counted(self, decoded: float) -> bool:
+        """Compares the track with its header's count, which only AVI and a plain MP4 have."""
         track = self._input.streams[self._track_index]
         if not 0 < track.frames < demuxers.UNKNOWN_AVI_LENGTH:
-            return 0
-        ticks = {"avi": track.frames, "mov": track.duration}.get(self.format)
-        return float((ticks or 0) * (track.time_base or 0))
+            return False
+        decoded_ticks = (decoded + 1e-3) / float(track.time_base or 1)
+        if self.format == "mov" and not mp4.is_fragmented(self._file):
+            # An edit may leave out packets, and a decoder may trim the samples in them.
+            has_all_packets = self._coverage.packets_by_stream[track.index] >= track.frames
+            return has_all_packets or 0 < (track.duration or 0) < decoded_ticks
+        return self.format == "avi" and int(track.frames) < decoded_ticks
 
     def shows_damage(self, promised: float | None, decoded: float = 0) -> bool:
         """Tells whether decoding met damage, or ended well short of `promised` seconds.
@@ -166,7 +169,7 @@ class Container:
         """
         if self._damaged:
             return True
-        if (counted := self._counted_seconds) and decoded > counted - 1e-3:
+        if self._gave_all_that_is_counted(decoded):
             return False
         if (promised or 0) - self._reached > demuxers.LENGTH_SLACK_SECONDS:
             return True

@@ -14,6 +14,7 @@ class Coverage:
     """What the packets of all streams have covered so far."""
 
     bytes_by_stream: Counter[int] = field(default_factory=Counter)
+    packets_by_stream: Counter[int] = field(default_factory=Counter)
     # The size of the largest packet, and the offset of the furthest.
     largest: int = 0
     last_start: int = 0
@@ -26,4 +27,5 @@ class Coverage:
             self.last_start = self.end = offset
         self.end += _HEADER_BYTES + size
         self.bytes_by_stream[stream] += size
+        self.packets_by_stream[stream] += bool(size)
         self.largest = max(self.largest, size)

@@ -15,7 +15,6 @@ from . import riff
 from .asf import end_of_asf
 from .headers import is_placeholder, read_at, size_of
 from .matroska import end_of_matroska
-from .mp4 import end_of_cut_fragment
 from .packets import wavpack_block_size
 
 _MXF_KEY_BYTES = 16
@@ -34,7 +33,6 @@ def stated_end(file: BinaryIO) -> int | None:
         or end_of_voc_blocks(file)
         or end_of_asf(file, 0)
         or end_of_matroska(file, 0)
-        or end_of_cut_fragment(file)
         or end_of_dsf(file, 0)
         or end_of_mxf(file, 0)
         or _end_of_flv(file)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import BinaryIO
 
-from . import asf, matroska
+from . import asf, matroska, mp4
 from .coverage import Coverage
 from .extents import misplaces_mxf_footer, stated_end
 from .formats import TRUEHD_SYNC
@@ -34,6 +34,8 @@ def hides_damage(file: BinaryIO, format: str, tracks: Collection[str], coverage:
             return all(size_of(file) % size for size in _DV_FRAME_BYTES)
         case "matroska":
             return matroska.breaks_after(file, coverage.last_start)
+        case "mov":
+            return mp4.breaks_off(file)
         # Cameras put other bytes between a program stream's packs, but a DVD has none.
         case "mpeg" if "pcm_dvd" in tracks or "dts" in tracks:
             return has_a_hole(file, format)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from .headers import find, read_at, size_of
+from .headers import find, is_placeholder, read_at, size_of
 
 _HEADER_BYTES = 8
 
@@ -29,20 +29,21 @@ def end_of_mp4(file: BinaryIO, start: int) -> int:
     return end
 
 
-def end_of_cut_fragment(file: BinaryIO) -> int | None:
-    """Returns the offset that a fragmented MP4 should reach, if it ends inside a fragment.
+def is_fragmented(file: BinaryIO) -> bool:
+    """Such a file has no index of all its samples, so its tracks look whole after a loss."""
+    index = next((box for box in _boxes(file, 0) if box.name == b"moov"), None)
+    return bool(index and find(file, rb"mvex....(trex|mehd)", index.start, index.end))
 
-    Such a file has no index of all its samples, so its tracks may look whole.
-    """
-    if read_at(file, 4, 4) != b"ftyp":
-        return None
-    is_fragmented = False
+
+def breaks_off(file: BinaryIO) -> bool:
+    """Tells whether the file ends inside its samples, or has fragments that cannot be reached."""
     for box in _boxes(file, 0):
-        if box.name == b"moov":
-            is_fragmented = find(file, rb"mvex....(trex|mehd)", box.start, box.end) is not None
-        if is_fragmented and box.name in (b"moof", b"mdat") and box.end > size_of(file):
-            return box.end
-    return None
+        if box.name in (b"moof", b"mdat") and box.end > size_of(file):
+            return not is_placeholder(box.end - box.start)
+    end = end_of_mp4(file, 0)
+    # An unfinished download leaves zeros in place of the later fragments.
+    has_more = read_at(file, end, 256) == bytes(256) or find(file, rb"mfhd|mdat", end) is not None
+    return has_more and is_fragmented(file)
 
 
 def _boxes(file: BinaryIO, position: int) -> Iterator[_Box]:
