@@ -94,8 +94,8 @@ Files:
 - **Files of different formats that were joined end to end.** Pass them one by one. The same holds
   for joined HTK files, and for MPEG transport or program streams if a later one lacks the first
   one's sound track.
-- **An AVI file with gaps in its sound**, because AVI has no timestamps that would place them. Pass
-  `partial=True` to take the sound with no gaps.
+- **An AVI file whose sound has more than 0.1 s of gaps**, because AVI has no timestamps. Pass
+  `partial=True` to close the gaps, which makes later sound come early.
 - **Joined videos, if the sound of one starts after its picture.** Pass `track=0` to join their
   sound with no gap.
 - **A WAV file of 24-bit samples in 4 bytes each**, as `arecord -f S24_LE` writes. Its header does
@@ -136,7 +136,8 @@ Auricle finds damage from a file's stated length, its timestamps, its checksums,
 fall out of step. Some damage leaves none of those traces:
 
 - A file that states no length, such as a streamed WAV, a browser's WebM or MPEG-TS, may have been
-  cut off. Damage to its last few packets looks the same as a cut.
+  cut off. So may a fragmented MP4, exactly between two fragments. Damage to the last few packets
+  of such a file looks the same as a cut.
 - Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
   a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
 - Bytes may have changed inside a packet that has no checksum. In the last packets of a WMA or WMV

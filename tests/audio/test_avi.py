@@ -113,11 +113,19 @@ def test_sound_that_a_damaged_index_leaves_out_is_missed():
 
 @pytest.mark.parametrize("codec", ["flac", "libmp3lame", "ac3", "aac"])
 def test_a_gap_is_refused(codec):
-    data = film("avi", codec, [[(0, SPEECH[:96_000]), (2.25, SPEECH[:96_000])]])
-    with pytest.raises(AudioError, match=r"0\.\d\d s of gaps that cannot be placed"):
+    data = film("avi", codec, [[(0, SPEECH[:96_000]), (2.3, SPEECH[:96_000])]])
+    with pytest.raises(AudioError, match=r"0\.\d\d s of gaps, so later sound would be early"):
         samples_of(data)
     with pytest.warns(AuricleWarning, match="gaps"):
         assert len(samples_of(data, partial=True)) == pytest.approx(64_000, abs=3100)
+
+
+def test_a_gap_of_one_packet_as_at_a_join_is_tolerated():
+    first, second = SPEECH[: 80 * 1152], SPEECH[:96_000]
+    data = film("avi", "libmp3lame", [[(0, first), (81 * 1152 / 48000, second)]])
+    assert b"00wb\0\0\0\0" in data
+    whole = film("avi", "libmp3lame", [[(0, np.concatenate([first, second]))]])
+    np.testing.assert_array_equal(samples_of(data), samples_of(whole))
 
 
 def test_empty_chunks_after_the_first_or_the_last_are_no_gap():

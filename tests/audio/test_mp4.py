@@ -1,6 +1,7 @@
 """Tests losses in MP4, plain and fragmented, and whole files whose headers overstate."""
 
 import re
+import struct
 from functools import cache
 
 import av
@@ -24,13 +25,13 @@ def fragmented_mp4(flags):
     return film("mp4", "aac", [[(0, SPEECH)], [(0, SPEECH)]], picture_seconds=3, **options)
 
 
-@given(flags=st.sampled_from(["frag_keyframe", "empty_moov"]), share=st.floats(0.1, 0.95))
+@given(flags=st.sampled_from(["frag_keyframe", "empty_moov", "dash"]), share=st.floats(0.1, 0.95))
 def test_a_cut_shows_in_a_fragmented_mp4(flags, share):
     """The first track's samples come first in a fragment, so the cut may spare them."""
     data = fragmented_mp4(flags)
     at = int(len(data) * share)
     # A cut between two fragments leaves a whole file.
-    assume(b"moof" not in data[at - 12 : at + 16] and b"mdat" not in data[at - 12 : at + 16])
+    assume(not re.search(b"moof|mdat|sidx", data[at - 3 : at + 8]))
     with pytest.raises(AudioError, match="cut off"):
         samples_of(data[:at], track=0)
 
@@ -64,9 +65,10 @@ def test_a_cut_between_an_mp4s_last_packets_is_damage(tmp_path):
 
 
 @pytest.mark.parametrize("flags", ["frag_keyframe", "empty_moov"])
-def test_a_fragmented_mp4_may_end_in_a_tag(flags):
+@pytest.mark.parametrize("after", [ID3V1, bytes(4096)], ids=["tag", "zeros"])
+def test_a_fragmented_mp4_may_end_in_other_bytes(flags, after):
     data = fragmented_mp4(flags)
-    np.testing.assert_array_equal(samples_of(data + ID3V1, track=0), samples_of(data, track=0))
+    np.testing.assert_array_equal(samples_of(data + after, track=0), samples_of(data, track=0))
 
 
 def test_an_mp4_with_all_its_sound_may_overstate_its_pictures_length():
@@ -75,3 +77,24 @@ def test_an_mp4_with_all_its_sound_may_overstate_its_pictures_length():
     at = data.rindex(b"elst") + 16
     edited = data[:at] + (20480).to_bytes(4, "big") + data[at + 4 :]
     np.testing.assert_array_equal(samples_of(edited), samples_of(data))
+
+
+@pytest.mark.parametrize("box", [b"sidx", b"moof", b"mdat"])
+def test_a_cut_just_after_a_boxs_header_is_damage(box):
+    data = fragmented_mp4("dash")
+    with pytest.raises(AudioError, match="cut off"):
+        samples_of(data[: data.index(box, len(data) // 2) + 4], track=0)
+
+
+@pytest.mark.parametrize("share", [0.2, 0.98])
+def test_an_unfinished_download_of_opus_is_damage(tmp_path, share):
+    data = by_ffmpeg(tmp_path / "a", SPEECH, 48000, "mp4", "libopus", movflags="faststart")
+    assert_damaged(zeroed(data, int(share * len(data)), len(data)))
+
+
+def test_opus_whose_header_is_little_endian_keeps_its_start(tmp_path):
+    """GStreamer 1.22 writes it so, and with no edit that would also give the samples to skip."""
+    data = by_ffmpeg(tmp_path / "a", SPEECH, 48000, "mp4", "libopus").replace(b"edts", b"free", 1)
+    at = data.index(b"dOps") + 6
+    fields = struct.pack("<HIh", *struct.unpack_from(">HIh", data, at))
+    np.testing.assert_array_equal(samples_of(data[:at] + fields + data[at + 8 :]), samples_of(data))

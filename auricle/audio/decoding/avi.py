@@ -35,7 +35,8 @@ class Survey:
         if not size:
             self._latest_empty_chunks += 1
             return
-        # Empty chunks right after the first one only wait for the video's encoder.
+        # Empty chunks count only once a full one follows. Those right after the first are no gap:
+        # FFmpeg adds them to match the delay of a video encoder that reorders its pictures.
         self.empty_chunks += self._latest_empty_chunks if self.full_chunks > 1 else 0
         self.size += size
         self.full_chunks, self._latest_empty_chunks = self.full_chunks + 1, 0

@@ -19,7 +19,7 @@ import numpy as np
 from ...errors import AudioError
 from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
-from . import avi, demuxers, matroska, mp4
+from . import avi, demuxers, matroska, mp4, opus
 from .coverage import Coverage
 from .extents import musepack_frames
 from .headers import size_of
@@ -28,7 +28,7 @@ from .interleaving import Interleaving
 from .joins import Reading
 from .mpeg import holds_frames
 from .tags import end_of_id3
-from .timeline import LEAST_GAP_SECONDS, on_timeline
+from .timeline import TOLERATED_SECONDS, on_timeline
 
 _PROBED_BYTES = 1 << 20
 _CONVINCING_FRAMES = 8
@@ -152,8 +152,10 @@ class Container:
     def _gave_all_that_is_counted(self, decoded: float) -> bool:
         """Compares the track with its header's count, which only AVI and a plain MP4 have."""
         track = self._input.streams[self._track_index]
+        # FFmpeg's `frames` is a count of packets in MP4, and of the time base's ticks in AVI.
         if not 0 < track.frames < demuxers.UNKNOWN_AVI_LENGTH:
             return False
+        # The millisecond allows for rounding.
         decoded_ticks = (decoded + 1e-3) / float(track.time_base or 1)
         if self.format == "mov" and not mp4.is_fragmented(self._file):
             # An edit may leave out packets, and a decoder may trim the samples in them.
@@ -185,8 +187,8 @@ class Container:
         # Vorbis has empty chunks without gaps, because its packets last longer than one chunk.
         chunk_seconds = float(self._input.streams[stream].time_base or 0)
         missing = (survey.full_chunks + survey.empty_chunks) * chunk_seconds - decoded
-        if survey.empty_chunks and missing > LEAST_GAP_SECONDS:
-            self._problem = f"its sound has {missing:.2f} s of gaps that cannot be placed"
+        if survey.empty_chunks and missing > TOLERATED_SECONDS:
+            self._problem = f"its sound has {missing:.2f} s of gaps, so later sound would be early"
         return bool(self._problem)
 
     def blocks(self) -> Iterator[Block]:
@@ -227,12 +229,7 @@ class Container:
             raise AudioError(f"{self.name}: there is no decoder for its sound track")
         if decoder.sample_rate and decoder.channels:
             check_claims(self.name, decoder.sample_rate, decoder.channels, None)
-        if self.format == "caf" and decoder.name == "alac":
-            # ALAC's last packet gives its own length. FFmpeg would also trim the padding that the
-            # CAF header states, and so drop real samples.
-            decoder.options = {"flags2": "+skip_manual"}
-        if decoder.name in demuxers.WITH_CHECKSUMS:
-            decoder.options = {"err_detect": "crccheck+explode"}
+        self._set_up(decoder)
         has_begun = False
         with _as_damage(self._note_damage):
             for packet in self._input.demux():
@@ -240,9 +237,7 @@ class Container:
                 # An empty packet with a timestamp only updates a header, and fails to decode.
                 # One with no timestamp is PyAV's signal to flush the decoder.
                 if packet.stream is track and (packet.size or packet.pts is None):
-                    self._damaged |= (
-                        packet.is_corrupt and self.format not in demuxers.ENDING_ANYWHERE
-                    )
+                    self._damaged |= self._is_corrupt(packet, decoder.name)
                     if self._damaged and has_begun and not self._reads_past_damage:
                         return
                     try:
@@ -253,6 +248,21 @@ class Container:
                         if is_unsupported and decoder.name.startswith("amr"):
                             self._problem = _COMFORT_NOISE
                         self._note_damage()
+
+    def _set_up(self, decoder: Any) -> None:
+        if self.format == "caf" and decoder.name == "alac":
+            # ALAC's last packet gives its own length. FFmpeg would also trim the padding that the
+            # CAF header states, and so drop real samples.
+            decoder.options = {"flags2": "+skip_manual"}
+        if decoder.name in demuxers.WITH_CHECKSUMS:
+            decoder.options = {"err_detect": "crccheck+explode"}
+        if decoder.name == "opus" and decoder.extradata:
+            decoder.extradata = opus.in_byte_order(decoder.extradata)
+
+    def _is_corrupt(self, packet: av.Packet[Any], codec: str) -> bool:
+        if packet.is_corrupt and self.format not in demuxers.ENDING_ANYWHERE:
+            return True
+        return codec == "opus" and opus.is_blank(bytes(packet))
 
     def _note_packet(self, packet: av.Packet[Any]) -> None:
         self._coverage.add(packet.stream.index, packet.pos, packet.size)

@@ -1,4 +1,4 @@
-"""Says how far FFmpeg can be trusted with each format and codec, which go by its names."""
+"""Says how far FFmpeg can be trusted with each format and codec. The names are FFmpeg's."""
 
 # Only containers that hold their own data are allowed. Playlists and other formats that name
 # another file or a URL are left out. As a second guard, no protocol is allowed.
@@ -13,7 +13,7 @@ WITH_LENGTH = "ape caf flac flv matroska mov mxf ogg tak tta wv".split()
 WITH_EXACT_LENGTH = ("ape", "mpc", "tak", "wv")
 # A file may end this far short of its stated length without counting as cut off.
 LENGTH_SLACK_SECONDS = 0.3
-# These formats record each packet's time. For other formats, FFmpeg adds up the packets' lengths.
+# These formats record when packets start. For other formats, FFmpeg adds up the packets' lengths.
 WITH_TIMES = "amr asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm wv".split()
 # Their encoders never leave out a packet, so a gap in these formats is always damage.
 WITHOUT_GAPS = ("flac", "wv")
@@ -35,7 +35,7 @@ BARE_FORMATS |= dict.fromkeys("mp1 mp1float mp2 mp2float mp3float".split(), "mp3
 
 
 def has_wrong_times(format: str, codec: str) -> bool:
-    """Tells whether FFmpeg may give a track's later packets times that show gaps it lacks."""
+    """Tells whether only a track's first time is to be trusted, as the rest may show false gaps."""
     # In AVI, FFmpeg derives them from a block size, which writers often misstate. It holds back
     # the packets of FLAC in ASF, and gives them the times of later ones.
     return format == "avi" or (format, codec) == ("asf", "flac")

@@ -8,6 +8,10 @@ from typing import BinaryIO, NamedTuple
 from .headers import find, is_placeholder, read_at, size_of
 
 _HEADER_BYTES = 8
+# The samples, and the boxes that come before them in a fragment.
+_OF_SAMPLES = (b"mdat", b"moof", b"sidx", b"styp")
+# A fragmented file that ends in this many zeros is taken for an unfinished download.
+_LEAST_ZEROS = 256
 
 
 class _Box(NamedTuple):
@@ -17,7 +21,7 @@ class _Box(NamedTuple):
 
 
 def end_of_mp4(file: BinaryIO, start: int) -> int:
-    """Steps over the boxes, up to the start of another MP4 or to anything that is not a box."""
+    """Returns the offset at which the boxes end, or at which another MP4 starts."""
     end, size, has_index = start, size_of(file), False
     for box in _boxes(file, start):
         if box.name == b"mdat" and not box.start < box.end <= size:
@@ -30,7 +34,7 @@ def end_of_mp4(file: BinaryIO, start: int) -> int:
 
 
 def is_fragmented(file: BinaryIO) -> bool:
-    """Such a file has no index of all its samples, so its tracks look whole after a loss."""
+    """Tells whether fragments may follow the index, which then does not count all the samples."""
     index = next((box for box in _boxes(file, 0) if box.name == b"moov"), None)
     return bool(index and find(file, rb"mvex....(trex|mehd)", index.start, index.end))
 
@@ -38,17 +42,20 @@ def is_fragmented(file: BinaryIO) -> bool:
 def breaks_off(file: BinaryIO) -> bool:
     """Tells whether the file ends inside its samples, or has fragments that cannot be reached."""
     for box in _boxes(file, 0):
-        if box.name in (b"moof", b"mdat") and box.end > size_of(file):
+        if box.name == b"mfra":  # This index of the fragments comes after the last of them.
+            return False
+        if box.name in _OF_SAMPLES and box.end > size_of(file):
             return not is_placeholder(box.end - box.start)
+    if not is_fragmented(file):
+        return False
     end = end_of_mp4(file, 0)
-    # An unfinished download leaves zeros in place of the later fragments.
-    has_more = read_at(file, end, 256) == bytes(256) or find(file, rb"mfhd|mdat", end) is not None
-    return has_more and is_fragmented(file)
+    has_later_fragment = find(file, rb"mfhd|mdat", end) is not None
+    return has_later_fragment or read_at(file, end, _LEAST_ZEROS) == bytes(_LEAST_ZEROS)
 
 
 def _boxes(file: BinaryIO, position: int) -> Iterator[_Box]:
     """Yields boxes with their headers. A size that is too small or too large ends the series."""
-    while len(header := read_at(file, position, 16)) == 16:
+    while len(header := read_at(file, position, 16)) >= _HEADER_BYTES:
         size = int.from_bytes(header[:4], "big")
         if size == 1:  # The real size follows the name, in 64 bits.
             size = int.from_bytes(header[8:], "big")

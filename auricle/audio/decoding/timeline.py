@@ -12,7 +12,7 @@ from ..recording import BLOCK_FRAMES, MAX_CLAIMED_HOURS, Block, note
 # Timestamps jitter, so a shift counts only if it lasts for this many blocks.
 _NEIGHBOURS = 16
 # A sudden jump in the timestamps counts as a gap if it is longer than this.
-LEAST_GAP_SECONDS = 0.015
+_LEAST_GAP_SECONDS = 0.015
 # A gradual drift, a jump back, or a delay of the sound after the picture is ignored up to this.
 TOLERATED_SECONDS = 0.1
 _LONGEST_GAP_SECONDS = 3600
@@ -57,7 +57,7 @@ class _Timeline:
         if lag is not None:
             if not self._behind:
                 self._allowed_for = lag
-            if abs(lag - self._allowed_for) > LEAST_GAP_SECONDS:
+            if abs(lag - self._allowed_for) > _LEAST_GAP_SECONDS:
                 yield from self._allow_for_shift(block)
             self._behind.append(lag)
         self.ahead.popleft()
@@ -71,8 +71,8 @@ class _Timeline:
         # The very first and last timestamps are often off by a packet, so a sudden jump counts only
         # with at least two timestamps on each side of it.
         has_both_sides = len(self._behind) > 1 and len(lags) > 1
-        is_step = has_both_sides and min(lags) - max(self._behind) > LEAST_GAP_SECONDS
-        is_gap = gap > (LEAST_GAP_SECONDS if is_step else TOLERATED_SECONDS)
+        is_step = has_both_sides and min(lags) - max(self._behind) > _LEAST_GAP_SECONDS
+        is_gap = gap > (_LEAST_GAP_SECONDS if is_step else TOLERATED_SECONDS)
         at = f"at {self._seconds:.2f} s"
         if is_gap and gap <= _LONGEST_GAP_SECONDS and self._seconds < MAX_CLAIMED_HOURS * 3600:
             self._on_gap()
