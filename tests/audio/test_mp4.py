@@ -47,9 +47,9 @@ def test_fragments_that_cannot_be_reached_are_damage(flags):
 
 def test_an_mp4_with_all_its_packets_may_overstate_their_size(tmp_path):
     data = by_ffmpeg(tmp_path / "a", SPEECH, 48000, "mp4", "aac", movflags="faststart")
-    # With no edit, a track that overstates its length and its last packet's decodes to less.
-    for at in (data.index(b"mdhd") + 20, data.index(b"stsc") - 8):
-        ticks = int.from_bytes(data[at : at + 4], "big") + 4000
+    # With no edit, a track that overstates its own length and its packets' decodes to less.
+    for at, excess in ((data.index(b"mdhd") + 20, 4000), (data.index(b"stts") + 16, 20)):
+        ticks = int.from_bytes(data[at : at + 4], "big") + excess
         data = data[:at] + ticks.to_bytes(4, "big") + data[at + 4 :]
     data = data.replace(b"edts", b"free", 1)
     at = data.index(b"mdat") - 4

@@ -146,7 +146,8 @@ class Container:
         if self.format in demuxers.WITH_EXACT_LENGTH:
             return (self.seconds or 0) - 1e-4
         if self.format == "mpc8":  # FFmpeg rounds this format's length down to whole packets.
-            return musepack_frames(self._file) / int(self._input.streams.audio[0].rate) - 1e-4
+            rate: int = self._input.streams.audio[0].codec_context.sample_rate
+            return musepack_frames(self._file) / rate - 1e-4
         return 0
 
     def _gave_all_that_is_counted(self, decoded: float) -> bool:
