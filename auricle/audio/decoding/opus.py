@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 
-_HIGHEST_RATE = 768_000
+from ..recording import MAX_RATE
+
 # The samples to skip at the start, the source's rate, and the gain (RFC 7845, section 5.1).
 _FIELDS, _FIELDS_START, _FIELDS_END = "HIh", 10, 18
 
@@ -17,7 +18,7 @@ def in_byte_order(header: bytes) -> bytes:
     if len(header) < _FIELDS_END:
         return header
     stated, swapped = (struct.unpack_from(order + _FIELDS, header, _FIELDS_START) for order in "<>")
-    if not swapped[1] <= _HIGHEST_RATE < stated[1]:
+    if not swapped[1] <= MAX_RATE < stated[1]:
         return header
     return header[:_FIELDS_START] + struct.pack("<" + _FIELDS, *swapped) + header[_FIELDS_END:]
 
