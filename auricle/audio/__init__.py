@@ -140,8 +140,8 @@ fall out of step. Some damage leaves none of those traces:
   of such a file looks the same as a cut.
 - Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
   a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
-- Bytes may have changed inside a packet that has no checksum. In the last packets of a WMA or WMV
-  file, that may shorten the sound. Auricle checks the checksums of Ogg, FLAC, WavPack, TTA, TAK,
+- Bytes may have changed inside a packet that has no checksum, and its decoder may then give noise
+  or drop that packet's sound. Auricle checks the checksums of Ogg, FLAC, WavPack, TTA, TAK,
   Monkey's Audio, AC-3 and E-AC-3.
 
 The search for joins has never run on a real DSS, OpenMG, QCP, XWMA or bare RealAudio file.

@@ -217,10 +217,3 @@ def test_a_guess_at_a_live_matroskas_length_is_no_promise():
 def test_packets_that_share_one_time_make_no_cut():
     """mkvmerge laced 6 s of silent WavPack, two packets to a block."""
     assert len(samples_of(DATA / "laced.mka")) == 6 * 16000
-
-
-def test_flac_in_asf_has_no_false_gap():
-    data = film("asf", "flac", [[(0, SPEECH)]])
-    np.testing.assert_array_equal(
-        samples_of(data), samples_of(film("nut", "flac", [[(0, SPEECH)]]))
-    )

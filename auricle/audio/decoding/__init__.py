@@ -275,4 +275,5 @@ class _CheckedPartReader:
                 if extra_seconds > least:
                     yield from held
                     held.clear()
-            self._is_damaged |= not may_be_joined and container.shows_damage(None)
+            if not may_be_joined:
+                self._is_damaged |= container.findings(known + extra_seconds, None).is_damaged

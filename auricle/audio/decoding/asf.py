@@ -1,28 +1,120 @@
-"""Reads the sizes that an ASF file, such as WMA or WMV, states."""
+"""Steps through an ASF file, such as WMA or WMV, in which FFmpeg skips damage with no error."""
 
 from __future__ import annotations
 
+import re
 import struct
-from typing import BinaryIO
+from collections.abc import Iterator
+from functools import cache
+from typing import BinaryIO, NamedTuple
 
 from .headers import find, read_at, size_of
 
+# A Stream Properties object, up to the start of its type and on to its stream's number.
+_STREAM = re.compile(rb"\x91\x07\xdc\xb7\xb7\xa9\xcf\x11.{16}(....).{44}(.)", re.S)
+_SOUND = b"@\x9ei\xf8"
+# The error correction data with which most writers start every packet.
+_SYNC = b"\x82\0\0"
+_DATA_HEADER_BYTES = 50
+
+
+class _Sizes(NamedTuple):
+    file: int
+    packet: int
+
+
+class _Payload(NamedTuple):
+    """Part or all of a media object, which is what FFmpeg calls a packet."""
+
+    stream: int
+    offset: int
+    size: int
+    # It is 0 if the payload leaves it out, and is then that of the stream's previous payload.
+    object_size: int
+
 
 def end_of_asf(file: BinaryIO, start: int) -> int | None:
-    """Reads the size in the File Properties object, unless the file is a broadcast."""
+    sizes = _stated_sizes(file, start)
+    return start + sizes.file if sizes else None
+
+
+def _stated_sizes(file: BinaryIO, start: int) -> _Sizes | None:
+    """Reads the File Properties object, unless the file is a broadcast, which states no size."""
     if read_at(file, start, 4) != b"0&\xb2u":
         return None
     properties = find(file, rb"\xa1\xdc\xab\x8cG\xa9\xcf\x11", start, start + (1 << 20))
-    fields = read_at(file, properties + 40, 49) if properties else b""
-    is_broadcast = len(fields) < 49 or fields[48] & 1
-    return None if is_broadcast else start + int.from_bytes(fields[:8], "little")
+    if not properties or len(fields := read_at(file, properties, 100)) < 100:
+        return None
+    size, flags, packet_size = struct.unpack("<40xQ40xI4xI", fields)
+    return None if flags & 1 else _Sizes(size, packet_size)
 
 
-def lacks_last_packet(file: BinaryIO) -> bool:
-    """Tells whether zeros stand where the last packet should, as in an unfinished download."""
-    # The Data object follows the header. It has 50 bytes of fields, and then packets of one size.
-    start = min(int.from_bytes(read_at(file, 16, 8), "little"), size_of(file))
-    size, packets = struct.unpack("<16xQ16xQ", read_at(file, start, 48).ljust(48, b"\0"))
-    if not (end_of_asf(file, 0) and packets and 50 < size <= size_of(file)):
+def has_a_break(file: BinaryIO) -> bool:
+    """Tells whether a packet is malformed, or part of a sound's media object is missing.
+
+    A broadcast is not examined, because it may start and end anywhere.
+    """
+    if not (sizes := _stated_sizes(file, 0)) or not (step := min(sizes.packet, size_of(file))):
         return False
-    return read_at(file, start + size - (size - 50) // packets, 8) == bytes(8)
+    # The Data object follows the header. After its own fields, it has packets of one size.
+    start = min(int.from_bytes(read_at(file, 16, 8), "little"), size_of(file))
+    first = start + _DATA_HEADER_BYTES
+    end = start + int.from_bytes(read_at(file, start + 16, 8), "little")
+    kinds = {number[0] & 0x7F: kind for kind, number in _STREAM.findall(read_at(file, 0, start))}
+    sync = _SYNC if read_at(file, first, len(_SYNC)) == _SYNC else b""
+    # For each sound stream, the offset in its media object at which the next payload must start.
+    due: dict[int, int] = {}
+    object_sizes: dict[int, int] = {}
+    try:
+        for position in range(first, end - step + 1, step):
+            if not (packet := read_at(file, position, step)).startswith(sync):
+                return True
+            for stream, offset, length, object_size in _payloads(packet):
+                if kinds[stream] == _SOUND:
+                    object_size = object_sizes[stream] = object_size or object_sizes[stream]
+                    if due.get(stream, offset) != offset or offset + length > object_size:
+                        return True
+                    due[stream] = 0 if offset + length == object_size else offset + length
+    except (LookupError, ValueError, struct.error):
+        return True
+    return any(due.values())
+
+
+@cache
+def _fields(*length_types: int) -> struct.Struct:
+    """Returns the layout of fields of 0, 1, 2 or 4 bytes. An absent field unpacks as `b""`."""
+    return struct.Struct("<" + "".join(("0s", "B", "H", "I")[x & 3] for x in length_types))
+
+
+def _payloads(packet: bytes) -> Iterator[_Payload]:
+    """Parses a packet as section 5.2 of the ASF specification lays it out, or raises an error."""
+    at = 1 + (packet[0] & 0x0F) if packet[0] & 0x80 else 0  # Skips the error correction data.
+    flags, properties = packet[at], packet[at + 1]
+    header = _fields(flags >> 5 & 3, flags >> 1 & 3, flags >> 3 & 3)
+    packet_size, _, padding = header.unpack_from(packet, at + 2)
+    end = (packet_size or len(packet)) - (padding or 0)
+    at += 2 + header.size + 6  # The time of sending and the duration take 6 bytes.
+    has_several = flags & 1
+    count, size_type = (packet[at] & 0x3F, packet[at] >> 6) if has_several else (1, 0)
+    at += has_several
+    header = _fields(1, properties >> 4 & 3, properties >> 2 & 3, properties & 3)
+    size_field = _fields(size_type)
+    for _ in range(count):
+        stream, _, offset, replicated = header.unpack_from(packet, at)
+        replicated = replicated or 0
+        # Some writers let the last payload run into the padding, but none starts one there.
+        if at + header.size > end or 1 < replicated < 8:
+            raise ValueError("a payload's header is malformed")
+        at += header.size
+        object_size = int.from_bytes(packet[at : at + 4], "little") if replicated else 0
+        at += replicated
+        size = size_field.unpack_from(packet, at)[0] if size_type else end - at
+        at += size_field.size + size
+        if size < 0 or at > len(packet):
+            raise ValueError("a payload does not fit its packet")
+        # One byte of replicated data marks a payload of whole objects, whose offset is a time.
+        if replicated == 1:
+            offset, object_size = 0, size
+        yield _Payload(stream & 0x7F, offset or 0, size, object_size)
+    if any(packet[at:end]):
+        raise ValueError("data follows the last payload")

@@ -11,7 +11,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, groupby, islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import av
 import numpy as np
@@ -19,16 +19,16 @@ import numpy as np
 from ...errors import AudioError
 from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
-from . import avi, demuxers, matroska, mp4, opus
+from . import demuxers, matroska, opus
+from .audit import Audit
+from .completeness import Findings
 from .coverage import Coverage
-from .extents import musepack_frames
 from .headers import size_of
-from .hidden_damage import hides_damage
 from .interleaving import Interleaving
 from .joins import Reading
 from .mpeg import holds_frames
 from .tags import end_of_id3
-from .timeline import TOLERATED_SECONDS, on_timeline
+from .timeline import on_timeline
 
 _PROBED_BYTES = 1 << 20
 _CONVINCING_FRAMES = 8
@@ -86,18 +86,28 @@ class Container:
         self._reached = self.late_by = 0.0
         self._coverage, self._track_index = Coverage(), 0
         self._interleaving: Interleaving | None = None
+        self._input = self._open(file)
+        self.format = self._input.format.name.split(",")[0]
+        if self.format in demuxers.MISTIMING_FLAC and "flac" in self._codecs:
+            self._input.close()
+            self._input = self._open(file, fflags="+noparse")
+        if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
+            self._input.close()
+            self._refuse()
+        self._file = file
+
+    def _open(self, file: BinaryIO, **options: str) -> av.container.InputContainer:
         file.seek(0)
         # PyAV gets a nameless FileIO, so that the extension cannot sway FFmpeg's choice of format.
         # A FileIO also runs no Python code in which Ctrl-C could be raised. PyAV would mistake that
         # exception for the end of the file.
         source = io.FileIO(file.fileno(), closefd=False)
+        options |= demuxers.LOCAL_ONLY
         with _as_damage(self._refuse):
-            self._input = av.open(source, "r", container_options=demuxers.LOCAL_ONLY, **_ANY_TAGS)
-        self.format = self._input.format.name.split(",")[0]
-        if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
-            self._input.close()
-            self._refuse()
-        self._file = file
+            opened: av.container.InputContainer = av.open(
+                source, "r", container_options=options, **_ANY_TAGS
+            )
+        return opened
 
     def __enter__(self) -> Container:
         return self
@@ -125,72 +135,30 @@ class Container:
         return self.seconds and self.seconds - self.late_by
 
     @property
-    def reading(self) -> Reading:
-        codecs = [x.codec_context.name for x in self._input.streams if x.codec_context]
-        format, *tracks = (demuxers.BARE_FORMATS.get(name, name) for name in (self.format, *codecs))
+    def _codecs(self) -> list[str]:
+        return [x.codec_context.name for x in self._input.streams if x.codec_context]
+
+    @property
+    def _reading(self) -> Reading:
+        format, *tracks = (demuxers.BARE_FORMATS.get(x, x) for x in (self.format, *self._codecs))
         # Other demuxers may take a foreign file's bytes for packets.
         decoded_to = self._coverage.last_start if format == "matroska" else 0
         # Decoding may have stopped at damage, before the last packet.
         return Reading(format, tracks, decoded_to, None if self._damaged else self._coverage.end)
 
-    @property
-    def problem(self) -> str:
-        """Why sound was lost, if decoding found a cause other than damage."""
-        if self._interleaving and self._interleaving.is_broken():
-            return "files with different tracks were joined to make it, so give them one by one"
-        return self._problem
+    def findings(self, decoded: float, promised: float | None) -> Findings:
+        """Says whether sound was lost, once the track has given `decoded` seconds.
 
-    @property
-    def least_seconds(self) -> float:
-        """What the track must decode to, for formats whose packets' times cannot show a loss."""
-        if self.format in demuxers.WITH_EXACT_LENGTH:
-            return (self.seconds or 0) - 1e-4
-        if self.format == "mpc8":  # FFmpeg rounds this format's length down to whole packets.
-            rate: int = self._input.streams.audio[0].codec_context.sample_rate
-            return musepack_frames(self._file) / rate - 1e-4
-        return 0
-
-    def _gave_all_that_is_counted(self, decoded: float) -> bool:
-        """Compares the track with its header's count, which only AVI and a plain MP4 have."""
-        track = self._input.streams[self._track_index]
-        # FFmpeg's `frames` is a count of packets in MP4, and of the time base's ticks in AVI.
-        if not 0 < track.frames < demuxers.UNKNOWN_AVI_LENGTH:
-            return False
-        # The millisecond allows for rounding.
-        decoded_ticks = (decoded + 1e-3) / float(track.time_base or 1)
-        if self.format == "mov" and not mp4.is_fragmented(self._file):
-            # An edit may leave out packets, and a decoder may trim the samples in them.
-            has_all_packets = self._coverage.packets_by_stream[track.index] >= track.frames
-            return has_all_packets or 0 < (track.duration or 0) < decoded_ticks
-        return self.format == "avi" and int(track.frames) < decoded_ticks
-
-    def shows_damage(self, promised: float | None, decoded: float = 0) -> bool:
-        """Tells whether decoding met damage, or ended well short of `promised` seconds.
-
-        `decoded` is the seconds that the track gave. If that is all that the header counts for it,
-        the track is whole, whatever the rest of the file looks like.
+        The file counts as damaged if its packets end well short of `promised` seconds.
         """
-        if self._damaged:
-            return True
-        if self._gave_all_that_is_counted(decoded):
-            return False
-        if (promised or 0) - self._reached > demuxers.LENGTH_SLACK_SECONDS:
-            return True
-        if self.format == "avi":
-            return self._lacks_sound_of_avi(decoded)
-        return hides_damage(self._file, self.format, self.reading.tracks, self._coverage)
-
-    def _lacks_sound_of_avi(self, decoded: float) -> bool:
-        survey = avi.survey_of(self._file, stream := self._track_index)
-        # FFmpeg may go by the index, and then skips the chunks that a damaged index leaves out.
-        if survey.has_a_break or self._coverage.bytes_by_stream[stream] < survey.size:
-            return True
-        # Vorbis has empty chunks without gaps, because its packets last longer than one chunk.
-        chunk_seconds = float(self._input.streams[stream].time_base or 0)
-        missing = (survey.full_chunks + survey.empty_chunks) * chunk_seconds - decoded
-        if survey.empty_chunks and missing > TOLERATED_SECONDS:
-            self._problem = f"its sound has {missing:.2f} s of gaps, so later sound would be early"
-        return bool(self._problem)
+        reading, problem = self._reading, self._problem
+        if self._interleaving and self._interleaving.is_broken():
+            problem = "files with different tracks were joined to make it, so give them one by one"
+        if self._damaged or problem:
+            return Findings(reading, self._damaged, problem=problem)
+        track = cast(av.AudioStream, self._input.streams[self._track_index])
+        audit = Audit(self._file, self.format, track, self._coverage, decoded)
+        return audit.findings(reading, self.seconds or 0, (promised or 0) - self._reached)
 
     def blocks(self) -> Iterator[Block]:
         return _gathered(self._timed_blocks())
@@ -289,7 +257,6 @@ class Container:
     def _stamped_blocks(self) -> Iterator[tuple[float | None, Block]]:
         """Yields each decoded block with its timestamp in seconds, or with None if it has none."""
         track, is_first, next_pts, end = self._chosen_track(), True, 0, 0.0
-        codec = track.codec_context.name if track.codec_context else ""
         # `tick` is the seconds per unit of a timestamp, or 0 to ignore the timestamps.
         tick = float(track.time_base or 0) if self.format in demuxers.WITH_TIMES else 0
         # A broadcast may change its sample format, channel layout or rate midway.
@@ -308,7 +275,7 @@ class Container:
                 self._reached = max(self._reached, end)
                 if is_first and time is not None:
                     self._check_start(track, time)
-                    tick = 0 if demuxers.has_wrong_times(self.format, codec) else tick
+                    tick = 0 if self.format in demuxers.WITH_FIRST_TIME_ONLY else tick
                 is_first, frame.pts, channels = False, None, frame.layout.nb_channels
                 check_claims(self.name, rate, channels, None)
                 try:

@@ -82,7 +82,7 @@ FORMATS = (
         Signature(b"\x1aE\xdf\xa3", rb".{1,40}(webm|matroska)"),
         matroska.end_of_matroska,
         # The headers end at the first cluster of packets, and may hold a FLAC track's header.
-        _past(rb"\x1fC\xb6u"),
+        _past(matroska.CLUSTER),
     ),
     Format(Signature(b"RIFF", rb"....AVI "), extents.end_of_avi),
     Format(Signature(b"0&\xb2u\x8ef\xcf\x11"), asf.end_of_asf),

@@ -29,7 +29,7 @@ def hides_damage(file: BinaryIO, format: str, tracks: Collection[str], coverage:
         case "ac3" | "eac3":
             return AC3.ends_inside_a_frame(file)
         case "asf":
-            return asf.lacks_last_packet(file)
+            return asf.has_a_break(file)
         case "dv":
             return all(size_of(file) % size for size in _DV_FRAME_BYTES)
         case "matroska":

@@ -9,7 +9,7 @@ from .headers import find, read_at, size_of
 
 # A size takes 1 to 8 bytes, and its first byte says how many.
 _SIZE = rb"([^\0].{0,7})"
-_CLUSTER, _BLOCK_GROUP = b"\x1fC\xb6u", b"\xa0"
+CLUSTER, _BLOCK_GROUP = b"\x1fC\xb6u", b"\xa0"
 # The IDs of a cluster, of a block group, and of every element that either may hold.
 _IN_CLUSTER = re.compile(
     rb"(\x1fC\xb6u|[\x8e\x9b\xa0\xa1\xa3\xa4\xa7\xab\xaf\xbf\xe7\xec\xfa\xfb]|XT|u[\xa1\xa2])"
@@ -36,7 +36,7 @@ def end_of_matroska(file: BinaryIO, start: int) -> int | None:
 
 def states_length(file: BinaryIO) -> bool:
     """Tells whether the segment has a Duration element, which a live stream leaves out or at 0."""
-    headers_end = find(file, _CLUSTER, 0) or size_of(file)
+    headers_end = find(file, CLUSTER, 0) or size_of(file)
     return find(file, rb"D\x89[\x84\x88][^\0]", 0, headers_end) is not None
 
 
@@ -53,7 +53,7 @@ def _breaks_from(file: BinaryIO, position: int) -> bool:
     end = (stated_end := end_of_matroska(file, 0)) or size_of(file)
     while position < end and (found := _IN_CLUSTER.match(read_at(file, position, 12))):
         width, size = _size(found[2])
-        holds_elements = found[1] in (_CLUSTER, _BLOCK_GROUP)
+        holds_elements = found[1] in (CLUSTER, _BLOCK_GROUP)
         position += len(found[1]) + width + (0 if holds_elements else size or 0)
     if position >= end or _AFTER_CLUSTERS.match(read_at(file, position, 4)):
         return False

@@ -37,7 +37,4 @@ class TrackDecoder:
         """Returns None, because no other decoder would read further."""
 
     def findings(self, seconds: float) -> Findings:
-        container = self._container
-        is_damaged = container.shows_damage(self.promised_seconds, seconds)
-        is_damaged |= seconds < container.least_seconds
-        return Findings(container.reading, is_damaged, problem=container.problem)
+        return self._container.findings(seconds, self.promised_seconds)
