@@ -43,6 +43,7 @@ def run(example, *arguments):
     return list(csv.DictReader(done.stdout.splitlines())), done.stderr
 
 
+@pytest.mark.slow
 def test_word_timings_of_digits_at_known_times(recordings, tmp_path):
     load_from_hub("facebook/wav2vec2-base-960h").close()
     words, spoken, parts = "Seven, three - three nine one.", [], []

@@ -59,6 +59,7 @@ def fail_once(patch, target, call, fault):
     return calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["", ".npz"], ids=["folder", "table"])
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_failure_at_any_stage_loses_nothing(embed, monkeypatch, stage, suffix):

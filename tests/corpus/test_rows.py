@@ -259,6 +259,7 @@ def test_a_table_has_every_row_with_its_labels_as_they_were(laid_out, encoder, s
     assert found["mixed"] == ["1", [1] if suffix == "jsonl" else "[1]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["long.mp3", "long.flac"])
 def test_a_recording_is_decoded_once_for_all_its_rows(laid_out, encoder, monkeypatch, name):
     sides = [np.resize(toys.sound(7, seed=seed), 60 * 22050) for seed in (0, 1)]

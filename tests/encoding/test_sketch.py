@@ -49,10 +49,12 @@ def test_real_speech_is_within_budget_at_any_level(tiny, recordings):
         assert 0 < np.median(errors) <= 6e-3 and max(errors) <= 2e-2
 
 
+@pytest.mark.slow
 def test_sounds_unlike_the_sample(tiny):
     assert max(worst_layer(tiny, clip) for clip in (toys.sound(3), np.zeros(16000))) <= 2e-2
 
 
+@pytest.mark.slow
 def test_batch_mates_change_no_bit_and_a_long_clip_takes_the_full_padding(tiny, tuned_kernels):
     clips = [speech(seconds) for seconds in (0.01, 2, 25, 4.5, 33, 1)]
     together = list(tiny.encode_many(clips, **SKETCH))
@@ -64,6 +66,7 @@ def test_batch_mates_change_no_bit_and_a_long_clip_takes_the_full_padding(tiny, 
     )
 
 
+@pytest.mark.slow
 def test_the_stock_lowering_gives_the_same(tiny, monkeypatch):
     expected = tiny.encode(speech(3), **SKETCH)
     monkeypatch.setenv("AURICLE_KERNELS", "stock")

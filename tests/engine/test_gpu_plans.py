@@ -89,6 +89,7 @@ def test_cuda_gets_no_softmax_that_races_and_no_narrow_gather(name, tmp_path):
         assert min(x.ne[0] for x in found["GET_ROWS"]) >= 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", families.FAMILIES)
 def test_an_rpc_server_gets_no_matmul_that_a_cpu_would_sum_in_f16(name, tmp_path):
     remote = Target("rpc", "fast", "best", 3e-3)

@@ -128,6 +128,7 @@ def test_a_corpus_job_that_resumes(case, tmp_path):
     assert max(error(results[name], case.states(x)[-1]) for name, x in clips.items()) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*needs rows divisible")
 @pytest.mark.parametrize(("dtype", "most"), [("q8_0", 3e-2), ("q4_0", 0.4)])
 def test_convert_and_info(case, cli, tmp_path, dtype, most):
@@ -142,6 +143,7 @@ def test_convert_and_info(case, cli, tmp_path, dtype, most):
     assert summary["architecture"] == case.family.architecture and dtype in summary["types"]
 
 
+@pytest.mark.slow
 def test_bench_and_plot(case, cli, tmp_path):
     flags = ("--runs", 1, "--device", "cpu", "--precision", "exact", "--threads", 1, "--json")
     status, printed, _ = cli("bench", case.path, *flags)

@@ -226,6 +226,7 @@ def test_a_client_that_sends_too_much_is_refused_before_it_has_sent_it(server):
     assert answer_on(client) == (413, "the body is over this server's 1 MiB")
 
 
+@pytest.mark.slow
 def test_a_full_queue_slow_clients_and_hang_ups(toy):
     body = json.dumps({"input": [data_url(CLIPS[7])] * 20}).encode()
     header, impatient = (

@@ -137,23 +137,21 @@ def _targets():
         yield Target(device, "draft", "best", 4e-2)
 
 
-def _marked(target):
-    return pytest.param(target, marks=[pytest.mark.slow] * (target.device == "emulated"))
+def _each_of(targets):
+    marked = [
+        pytest.param(t, marks=[pytest.mark.slow] * (t.device in ("emulated", "rpc")))
+        for t in targets
+    ]
+    return pytest.mark.parametrize("target", marked, ids=str)
 
 
-every_target = pytest.mark.parametrize("target", list(map(_marked, _targets())), ids=str)
+every_target = _each_of(_targets())
 # For work that would take minutes in emulation.
-every_real_target = pytest.mark.parametrize(
-    "target", [target for target in _targets() if target.device != "emulated"], ids=str
-)
-every_stock_target = pytest.mark.parametrize(
-    "target",
-    [
-        t
-        for t in _targets()
-        if t.lowering.startswith("as-") or (t.lowering == "best" and t.device != "cpu")
-    ],
-    ids=str,
+every_real_target = _each_of(t for t in _targets() if t.device != "emulated")
+every_stock_target = _each_of(
+    t
+    for t in _targets()
+    if t.lowering.startswith("as-") or (t.lowering == "best" and t.device != "cpu")
 )
 
 

@@ -104,6 +104,7 @@ def base(request, tmp_path_factory):
     return toy
 
 
+@pytest.mark.slow
 @given(choice=st.data(), wrapper=st.sampled_from(["", "backbone."]))
 def test_any_tensor_of_the_encoder_that_an_adapter_brings_is_used(
     base, tmp_path_factory, choice, wrapper

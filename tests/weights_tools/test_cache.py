@@ -81,6 +81,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @given(changes=st.lists(st.sampled_from(list(CHANGES)), min_size=1, max_size=4))
 def test_whatever_happens_to_a_folder(tmp_path_factory, changes):
     folder = toy().save(tmp_path_factory.mktemp("run"))

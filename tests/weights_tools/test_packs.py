@@ -103,6 +103,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(list(DAMAGE)), st.integers(0, 99), st.integers(0, 1 << 20))
 def test_a_damaged_pack_is_made_again(toy, cache, damage, number, place):
