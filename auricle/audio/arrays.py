@@ -70,6 +70,9 @@ class _Cursor:
 
 def as_array(values: Any) -> NDArray[Any]:
     """Converts values to a NumPy array, even if they are bfloat16 or require a gradient."""
+    # The usual case comes first, because NumPy is slow to spell out a type's name.
+    if type(values) is np.ndarray and values.dtype.kind in "fiu":
+        return values
     if hasattr(values, "detach"):
         values = values.detach()
     if str(getattr(values, "dtype", "")).endswith("bfloat16"):

@@ -11,7 +11,6 @@ import tempfile
 from importlib import import_module
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from ...aliases import Floats, Padding
@@ -60,8 +59,7 @@ class WhisperSpectrogram:
         # Frames that see only the padding need no transform.
         audio = np.zeros(min(length, len(samples) + 2 * FFT_SIZE), np.float32)
         audio[: len(samples)] = samples
-        # The frames are centred, and the last one is dropped, as in Whisper.
-        frames = sliding_window_view(np.pad(audio, FFT_SIZE // 2, "reflect"), FFT_SIZE)[::HOP][:-1]
+        frames = _centred_frames(audio)
 
         result = np.empty((length // HOP, self._bank.bands), np.float32)
         audio_levels = result[: len(frames)]
@@ -79,6 +77,14 @@ class WhisperSpectrogram:
         parts = np.fft.rfft(windowed).view(np.float64).astype(np.float32)
         parts *= parts
         return self._bank(parts[:, 0::2] + parts[:, 1::2]).T
+
+
+def _centred_frames(audio: Floats) -> Floats:
+    """Reflects the edges and drops the last frame, as Whisper does. It needs over half a frame."""
+    # `np.pad` and `sliding_window_view` would take a quarter of a short clip's log-mel time.
+    half, step = FFT_SIZE // 2, audio.itemsize
+    padded = np.concatenate([audio[half:0:-1], audio, audio[-2 : -2 - half : -1]])
+    return np.ndarray((len(audio) // HOP, FFT_SIZE), audio.dtype, padded, 0, (HOP * step, step))
 
 
 def floored(levels: Floats, peak: np.float32) -> Floats:
