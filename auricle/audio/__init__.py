@@ -88,14 +88,15 @@ Files:
 
 - **A file that is cut off or damaged.** Pass `partial=True` to take what can be read. Audio that
   is lost from the middle then becomes silence, if the format has timestamps. A segment that ends
-  before the damage is read even without `partial`.
+  some seconds before the damage is usually read even without `partial`.
 - **A WAV, W64, RF64, AIFF, AU or CAF file with samples past its stated size.** Mend its header, or
   pass `partial=True` to take only the stated part.
 - **Files of different formats that were joined end to end.** Pass them one by one. The same holds
   for joined HTK files, and for MPEG transport or program streams if a later one lacks the first
   one's sound track.
-- **An AVI file whose sound has more than 0.1 s of gaps**, because AVI has no timestamps. Pass
-  `partial=True` to close the gaps, which makes later sound come early.
+- **An AVI file, or FLAC in ASF, whose sound has more than 0.1 s of gaps**, because neither has
+  timestamps that can be followed. Pass `partial=True` to close the gaps, which makes later sound
+  come early.
 - **Joined videos, if the sound of one starts after its picture.** Pass `track=0` to join their
   sound with no gap.
 - **A WAV file of 24-bit samples in 4 bytes each**, as `arecord -f S24_LE` writes. Its header does
@@ -137,7 +138,9 @@ fall out of step. Some damage leaves none of those traces:
 
 - A file that states no length, such as a streamed WAV, a browser's WebM or MPEG-TS, may have been
   cut off. So may a fragmented MP4, exactly between two fragments. Damage to the last few packets
-  of such a file looks the same as a cut.
+  of such a file looks the same as a cut, and a lost beginning looks like a capture that began late.
+- If whole samples or packets were taken out of the middle of a file, it may look only cut off. The
+  whole file is then refused, but a segment that ends before the file does is read.
 - Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
   a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
 - Bytes may have changed inside a packet that has no checksum, and its decoder may then give noise

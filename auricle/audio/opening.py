@@ -72,7 +72,8 @@ def open_audio(
                 audio = stack.enter_context(audio.fetched())
         with noting(notes):
             recording = _recording(name, audio, sample_rate, live, track, partial, stack)
-        recording = replace(recording, blocks=_noted(recording.blocks, notes), notes=notes)
+        noter = _Noter(recording, notes)
+        recording = replace(recording, blocks=noter.blocks(), check=noter.check, notes=notes)
         yield band_limited(recording, band_limit) if band_limit else recording
 
 
@@ -103,21 +104,34 @@ def _recording(
     return array_recording(name, audio, sample_rate, is_decoded)
 
 
-def _noted(blocks: Iterator[Block], notes: list[str]) -> Iterator[Block]:
-    """Yields the blocks, and issues a warning for each note that decoding them adds.
+class _Noter:
+    """Runs a recording's decoding, and issues a warning for each new note that it adds.
 
-    Notes are collected around each block, because a different thread may ask for the next block.
+    Notes are collected around each call, because a different thread may make the next one.
     """
-    warned_count = 0
-    while True:
-        with noting(notes):
-            block = next(blocks, None)
-        for message in notes[warned_count:]:
+
+    def __init__(self, recording: Recording, notes: list[str]) -> None:
+        self._recording, self._notes, self._warned_count = recording, notes, 0
+
+    def blocks(self) -> Iterator[Block]:
+        while True:
+            with noting(self._notes):
+                block = next(self._recording.blocks, None)
+            self._warn()
+            if block is None:
+                return
+            yield block
+
+    def check(self, seconds: float) -> None:
+        with noting(found := list[str]()):
+            self._recording.check(seconds)
+        self._notes += [message for message in found if message not in self._notes]
+        self._warn()
+
+    def _warn(self) -> None:
+        for message in self._notes[self._warned_count :]:
             warn(message)
-        warned_count = len(notes)
-        if block is None:
-            return
-        yield block
+        self._warned_count = len(self._notes)
 
 
 def warn(message: str) -> None:

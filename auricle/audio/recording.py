@@ -46,6 +46,8 @@ class Recording:
         seconds: An estimate of the length, for progress bars.
         skip: Skips at most the given number of frames after the latest block, and returns how many
             it skipped. It skips only if the later samples would equal those of a full decode.
+        check: Refuses the sound up to the given second if it follows damage. Call it after
+            stopping early, because `blocks` reports some damage only when it ends.
         starts_at: The seconds by which the first sample follows the start of a video's picture, or
             of another track in the file.
         is_array: Whether the audio is a bare array. The caller may then have passed a batch of
@@ -57,6 +59,7 @@ class Recording:
     blocks: Iterator[Block]
     seconds: float | None = None
     skip: Callable[[int], int] = lambda frames: 0
+    check: Callable[[float], None] = lambda seconds: None
     starts_at: float = 0.0
     is_array: bool = False
     notes: list[str] = field(default_factory=list)

@@ -89,6 +89,13 @@ class Pass:
             raise AudioError(f"{self.recording.name}: holds no samples")
         if position == first:
             raise past_the_end(self.recording.name, start or 0, buffer.end / rate)
+        self.check(position / rate)
+
+    def check(self, seconds: float) -> None:
+        """Refuses the sound up to `seconds` if it follows damage, as a segment does at its end."""
+        # A recording that has ended has been checked as a whole.
+        if not self._has_ended:
+            self.recording.check(seconds)
 
     def _forget_before(self, position: int) -> None:
         self._earliest = max(self._earliest, position)

@@ -168,6 +168,8 @@ class ClipMaker:
                     result.progress(result.seconds, expected)
                 yield step
                 _add_new_notes(result, recording)
+            if plan and plan.has_ended:
+                reading.check((start or 0) + result.seconds)
             # The last sliding window may be full before the decoder finds that the file is cut off.
             _add_new_notes(result, recording)
             if not (plan and plan.has_ended):

@@ -1,15 +1,17 @@
 """Tests ASF (WMA and WMV), in which FFmpeg skips whatever it cannot parse."""
 
+import io
 import struct
 from functools import cache
 
+import av
 import numpy as np
 import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from auricle import AudioError, AuricleWarning
+from auricle import AudioError
 
 from ..support import toys
 from ..support.audio_files import assert_damaged, film, samples_of, zeroed
@@ -36,13 +38,32 @@ def test_flac_has_no_false_gap():
     np.testing.assert_array_equal(samples_of(asf("flac")), samples_of(in_nut))
 
 
-def test_a_gap_in_flac_is_filled():
-    stretches = [(0, SPEECH[:92160]), (3, SPEECH[92160:])]
-    with pytest.warns(AuricleWarning, match="gap of 1.08 s at 1.92 s"):
-        in_asf, in_matroska = (
-            samples_of(film(x, "flac", [stretches])) for x in ("asf", "matroska")
-        )
-    np.testing.assert_array_equal(in_asf, in_matroska)
+def test_a_copy_of_flac_has_no_false_gap():
+    """FFmpeg's parser gives the packets wrong times, and the copy stores them."""
+    copy, latest = io.BytesIO(), -1
+    with av.open(io.BytesIO(asf("flac"))) as old, av.open(copy, "w", "asf") as new:
+        track = new.add_stream_from_template(old.streams.audio[0], opaque=True)
+        for packet in list(old.demux())[:-1]:
+            # The ffmpeg program makes the times rise in the same way.
+            packet.pts = packet.dts = latest = max(packet.pts, latest + 1)
+            packet.stream = track
+            new.mux(packet)
+    np.testing.assert_array_equal(samples_of(copy.getvalue()), samples_of(asf("flac")))
+
+
+@pytest.mark.parametrize("times", [{}, {"start": 2, "end": 2.1}], ids=["whole", "segment"])
+def test_a_gap_in_flac_is_refused(times):
+    data = film("asf", "flac", [[(0, SPEECH[:92160]), (3, np.tile(SPEECH, 4))]])
+    with pytest.raises(AudioError, match=r"1\.08 s of gaps"):
+        samples_of(data, **times)
+
+
+def test_a_live_stream_may_end_anywhere_but_must_start_whole():
+    data = bytearray(asf("pcm_s16le"))
+    data[data.index(FILE_PROPERTIES) + 88] |= 1
+    starts = packet_starts(data)
+    assert len(samples_of(bytes(data[: starts[-3]])))
+    assert_damaged(zeroed(bytes(data), starts[0], 32))
 
 
 @pytest.mark.parametrize("picture_seconds", [0, 4])
@@ -65,14 +86,6 @@ def test_no_flipped_bit_in_a_last_header_shortens_the_sound(codec, packet, offse
         assert len(samples_of(bytes(changed))) >= len(samples_of(data))
     except AudioError as error:
         assert "damaged" in str(error)
-
-
-def test_sound_that_is_shorter_than_stated_is_damaged():
-    """It stands for WMA Lossless, whose decoder drops frames, and which FFmpeg cannot write."""
-    data = bytearray(asf("mp2"))
-    at = data.index(FILE_PROPERTIES) + 64
-    struct.pack_into("<Q", data, at, struct.unpack_from("<Q", data, at)[0] + 4_000_000)
-    assert_damaged(bytes(data))
 
 
 def test_sound_may_start_late_or_end_before_the_picture():

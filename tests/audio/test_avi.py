@@ -108,7 +108,9 @@ def test_sound_that_a_damaged_index_leaves_out_is_missed():
         offset += len(chunk(name, contents))
     whole = riff(headers, movi(packets) + chunk(b"idx1", b"".join(entries)))
     np.testing.assert_array_equal(samples_of(whole), samples_of(data))
-    assert_damaged(zeroed(whole, whole.index(entries[40]), 32))
+    assert_damaged(damaged := zeroed(whole, whole.index(entries[4]), 32))
+    with pytest.raises(AudioError, match="damaged"):
+        samples_of(damaged, start=0.5, end=0.6)
 
 
 @pytest.mark.parametrize("codec", ["flac", "libmp3lame", "ac3", "aac"])

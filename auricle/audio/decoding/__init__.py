@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from typing import BinaryIO, NamedTuple, Protocol
 
 from ...errors import AudioError
 from ...wording import option
 from ..recording import Block, Recording, check_claims, note, noting
+from .breaks import BreakWatch
 from .completeness import Findings, check_is_complete, lacks_stated_bytes, partial_advice
 from .extents import stated_end
 from .flac import flac_states_length
@@ -66,6 +69,13 @@ class Decoder(Protocol):
     def findings(self, seconds: float) -> Findings:
         """Reports damage and unread data, given that `seconds` of audio were read in all."""
 
+    @property
+    def offset(self) -> int:
+        """An offset in the file, at or after the start of the last packet that was decoded."""
+
+    def first_break(self, limit: int) -> int | None:
+        """Finds the first offset before `limit` at which sound may have been lost unseen."""
+
 
 class Description(NamedTuple):
     """What a file's header says about its audio."""
@@ -90,13 +100,14 @@ def decode(name: str, file: BinaryIO, track: int | None, partial: bool) -> Itera
     source, parts = _Source(name, file, track, partial), _parts_of(file)
     with ExitStack() as stack:
         if len(parts) > 1:
-            yield Recording(name, stack.enter_context(closing(_end_to_end(source, parts))))
+            joined = _JoinedReader(source, parts)
+            yield Recording(name, stack.enter_context(closing(joined.blocks())), check=joined.check)
             return
         source = _isolated(source, parts[0], stack)
         decoder = _decoder(source, parts[0], stack)
         reader = _CheckedPartReader(source, parts[0], decoder)
         blocks = stack.enter_context(closing(reader.blocks()))
-        yield Recording(name, blocks, decoder.seconds, reader.skip, starts_at=decoder.starts_at)
+        yield Recording(name, blocks, decoder.seconds, reader.skip, reader.check, decoder.starts_at)
 
 
 def describe(name: str, file: BinaryIO, track: int | None) -> Description:
@@ -199,32 +210,53 @@ def _identified_by_ffmpeg(source: _Source, part: Part, stack: ExitStack) -> Deco
     return (open_padded_mp3(source.file, stack) if is_mp3 else None) or TrackDecoder(container)
 
 
-def _end_to_end(source: _Source, parts: Sequence[Part]) -> Generator[Block, None, None]:
-    """Yields the blocks of each part in turn. Parts may differ in codec, rate and channels."""
-    errors, seconds = [], 0.0
-    for number, part in enumerate(parts, 1):
-        with ExitStack() as stack:
+class _JoinedReader:
+    """A reader of each part in turn. Parts may differ in codec, rate and channels."""
+
+    def __init__(self, source: _Source, parts: Sequence[Part]) -> None:
+        self._source, self._parts = source, parts
+        # The part that is open, and the time at which it starts.
+        self._open: tuple[_CheckedPartReader, float] | None = None
+
+    def blocks(self) -> Generator[Block, None, None]:
+        source, errors, seconds = self._source, [], 0.0
+        for number, part in enumerate(self._parts, 1):
             name = f"{source.name}, part {number} from {seconds:.2f} s"
-            copied = _isolated(source._replace(name=name), part, stack)
             try:
-                decoder = _decoder(copied, part, stack)
-                if decoder.starts_at and source.track is None:
-                    raise AudioError(
-                        f"{name}: its sound starts {decoder.starts_at:.2f} s after its picture; "
-                        f"to join the sound with no gap, pass {option('track', 0)}"
-                    )
-                for block in _CheckedPartReader(copied, part, decoder).blocks():
-                    seconds += block.seconds
-                    yield block
+                with self._reader(source._replace(name=name), part, seconds) as reader:
+                    for block in reader.blocks():
+                        seconds += block.seconds
+                        yield block
             except AudioError as error:
                 errors.append(error)
                 if not source.partial:
-                    # Add the advice, unless the message already ends with it.
-                    cause = str(error).removesuffix(f"; {partial_advice()}")
-                    raise AudioError(f"{cause}; {partial_advice()}") from None
-                if not seconds and len(errors) == len(parts):
+                    raise AudioError(f"{_cause_of(error)}; {partial_advice()}") from None
+                if not seconds and len(errors) == len(self._parts):
                     raise errors[0] from None
                 note(name, f"is left out: {str(error).removeprefix(f'{name}: ')}")
+
+    def check(self, seconds: float) -> None:
+        # Each earlier part was checked when it ended.
+        if self._open and seconds > self._open[1]:
+            self._open[0].check(seconds - self._open[1])
+
+    @contextmanager
+    def _reader(self, source: _Source, part: Part, start: float) -> Iterator[_CheckedPartReader]:
+        with ExitStack() as stack:
+            source = _isolated(source, part, stack)
+            decoder = _decoder(source, part, stack)
+            if decoder.starts_at and source.track is None:
+                raise AudioError(
+                    f"{source.name}: its sound starts {decoder.starts_at:.2f} s after its picture; "
+                    f"to join the sound with no gap, pass {option('track', 0)}"
+                )
+            self._open = _CheckedPartReader(source, part, decoder), start
+            stack.callback(setattr, self, "_open", None)
+            yield self._open[0]
+
+
+def _cause_of(error: AudioError) -> str:
+    return str(error).removesuffix(f"; {partial_advice()}")
 
 
 class _CheckedPartReader:
@@ -234,7 +266,8 @@ class _CheckedPartReader:
     """
 
     def __init__(self, source: _Source, part: Part, decoder: Decoder) -> None:
-        self._source, self._decoder = source, decoder
+        self._source, self._part, self._decoder = source, part, decoder
+        self._watch = BreakWatch(decoder.first_break, part.broken_at)
         self._seconds, self._decoder_has_ended, self._is_damaged = 0.0, False, part.is_damaged
 
     def blocks(self) -> Generator[Block, None, None]:
@@ -252,8 +285,30 @@ class _CheckedPartReader:
         self._seconds += skipped / self._decoder.rate
         return skipped
 
+    def check(self, seconds: float) -> None:
+        """Refuses the first `seconds` if they follow a loss. With `partial`, it only warns."""
+        if self._watch.has_a_break_before(seconds) and (cause := self._cause_of_refusal):
+            if not self._source.partial:
+                raise AudioError(f"{cause}; {partial_advice()}")
+            note(self._source.name, cause.removeprefix(f"{self._source.name}: "))
+
+    @cached_property
+    def _cause_of_refusal(self) -> str:
+        """Decodes the whole part afresh and returns its error, since some breaks lose nothing."""
+        source = self._source._replace(partial=False)
+        with ExitStack() as stack, noting([]):
+            # Both decoders use the file's one position, so the first must get it back.
+            stack.callback(source.file.seek, source.file.tell())
+            try:
+                decoder = _decoder(source, self._part, stack)
+                deque(_CheckedPartReader(source, self._part, decoder).blocks(), maxlen=0)
+            except AudioError as error:
+                return _cause_of(error)
+        return ""
+
     def _counted(self, block: Block) -> Block:
         self._seconds += block.seconds
+        self._watch.mark(self._seconds, self._decoder.offset)
         return block
 
     def _remainder(self, known: float, least: float) -> Iterator[Block]:

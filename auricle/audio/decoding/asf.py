@@ -16,10 +16,13 @@ _SOUND = b"@\x9ei\xf8"
 # The error correction data with which most writers start every packet.
 _SYNC = b"\x82\0\0"
 _DATA_HEADER_BYTES = 50
+_IS_LIVE = 1  # The specification calls this the Broadcast flag.
 
 
 class _Sizes(NamedTuple):
-    file: int
+    """`file` is None if the writer could not know it, as in a pipe or a live stream."""
+
+    file: int | None
     packet: int
 
 
@@ -29,55 +32,70 @@ class _Payload(NamedTuple):
     stream: int
     offset: int
     size: int
-    # It is 0 if the payload leaves it out, and is then that of the stream's previous payload.
+    # A payload may leave this out, as 0, if the stream's previous payload has the same.
     object_size: int
 
 
 def end_of_asf(file: BinaryIO, start: int) -> int | None:
+    """Returns the offset at which the file says that it ends, if it says."""
     sizes = _stated_sizes(file, start)
-    return start + sizes.file if sizes else None
+    return start + sizes.file if sizes and sizes.file is not None else None
 
 
 def _stated_sizes(file: BinaryIO, start: int) -> _Sizes | None:
-    """Reads the File Properties object, unless the file is a broadcast, which states no size."""
+    """Reads the File Properties object."""
     if read_at(file, start, 4) != b"0&\xb2u":
         return None
     properties = find(file, rb"\xa1\xdc\xab\x8cG\xa9\xcf\x11", start, start + (1 << 20))
     if not properties or len(fields := read_at(file, properties, 100)) < 100:
         return None
     size, flags, packet_size = struct.unpack("<40xQ40xI4xI", fields)
-    return None if flags & 1 else _Sizes(size, packet_size)
+    return _Sizes(None if flags & _IS_LIVE else size, packet_size)
 
 
-def has_a_break(file: BinaryIO) -> bool:
-    """Tells whether a packet is malformed, or part of a sound's media object is missing.
+def first_break(file: BinaryIO, limit: int) -> int | None:
+    """Finds a packet before `limit` that is malformed, or at which part of the sound is missing.
 
-    A broadcast is not examined, because it may start and end anywhere.
+    A file that states no size may lack packets and end anywhere. Only its first packet is examined,
+    because the timestamps show any later loss.
     """
-    if not (sizes := _stated_sizes(file, 0)) or not (step := min(sizes.packet, size_of(file))):
-        return False
+    if not (sizes := _stated_sizes(file, 0)) or not 0 < (step := sizes.packet) <= size_of(file):
+        return None
     # The Data object follows the header. After its own fields, it has packets of one size.
     start = min(int.from_bytes(read_at(file, 16, 8), "little"), size_of(file))
-    first = start + _DATA_HEADER_BYTES
-    end = start + int.from_bytes(read_at(file, start + 16, 8), "little")
+    first, data_size = start + _DATA_HEADER_BYTES, read_at(file, start + 16, 8)
+    end = first + step if sizes.file is None else start + int.from_bytes(data_size, "little")
     kinds = {number[0] & 0x7F: kind for kind, number in _STREAM.findall(read_at(file, 0, start))}
     sync = _SYNC if read_at(file, first, len(_SYNC)) == _SYNC else b""
-    # For each sound stream, the offset in its media object at which the next payload must start.
-    due: dict[int, int] = {}
-    object_sizes: dict[int, int] = {}
-    try:
-        for position in range(first, end - step + 1, step):
-            if not (packet := read_at(file, position, step)).startswith(sync):
-                return True
-            for stream, offset, length, object_size in _payloads(packet):
-                if kinds[stream] == _SOUND:
-                    object_size = object_sizes[stream] = object_size or object_sizes[stream]
-                    if due.get(stream, offset) != offset or offset + length > object_size:
-                        return True
-                    due[stream] = 0 if offset + length == object_size else offset + length
-    except (LookupError, ValueError, struct.error):
-        return True
-    return any(due.values())
+    sounds = _Sounds(kinds)
+    for position in range(first, min(min(end, size_of(file)) - step + 1, limit), step):
+        packet = read_at(file, position, step)
+        try:
+            if not (packet.startswith(sync) and all(map(sounds.go_on_with, _payloads(packet)))):
+                return position
+        except (LookupError, ValueError, struct.error):
+            return position
+    ends_inside_an_object = sizes.file and end <= limit and any(sounds.due.values())
+    return end - step if ends_inside_an_object else None
+
+
+class _Sounds:
+    """Follows the media objects of the sound streams. `kinds` gives every stream's type."""
+
+    def __init__(self, kinds: dict[int, bytes]) -> None:
+        self._kinds, self._object_sizes = kinds, dict[int, int]()
+        # For each stream, the offset in its media object at which the next payload must start.
+        self.due: dict[int, int] = {}
+
+    def go_on_with(self, payload: _Payload) -> bool:
+        """Takes the next payload, and tells whether it fits. An unknown stream is a `KeyError`."""
+        stream, offset, size, object_size = payload
+        if self._kinds[stream] != _SOUND:
+            return True
+        object_size = self._object_sizes[stream] = object_size or self._object_sizes[stream]
+        fits = self.due.get(stream, offset) == offset and offset + size <= object_size
+        self.due[stream] = 0 if offset + size == object_size else offset + size
+        return fits
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import av
 
-from . import asf, avi, demuxers, mp4
+from . import avi, demuxers, mp4
 from .completeness import Findings
 from .coverage import Coverage
 from .extents import musepack_frames
@@ -26,8 +26,13 @@ class Audit:
     coverage: Coverage
     decoded: float
 
-    def findings(self, reading: Reading, stated: float, shortfall: float) -> Findings:
-        """`stated` is the file's length in seconds, and its packets end `shortfall` before that."""
+    def findings(self, reading: Reading, stated: float, shortfall: float, lag: float) -> Findings:
+        """Says whether sound was lost.
+
+        All arguments but the first are in seconds. `stated` is FFmpeg's length for the file.
+        `shortfall` is how far its packets end before a length that can be trusted. `lag` is how far
+        the last timestamp is ahead of the sound, if the timestamps were not followed.
+        """
         # A track that gave all that its header counts is whole, whatever the rest of the file is.
         if self._gave_all_that_is_counted():
             return Findings(reading)
@@ -37,23 +42,15 @@ class Audit:
             return Findings(reading, is_damaged=True)
         if self.format == "avi":
             return self._findings_of_avi(reading)
-        return Findings(
-            reading, hides_damage(self.file, self.format, reading.tracks, self.coverage)
-        )
+        if hides_damage(self.file, self.format, reading.tracks, self.coverage):
+            return Findings(reading, is_damaged=True)
+        return Findings(reading, problem=_problem_of_gaps(lag))
 
     def _least_seconds(self, stated: float) -> float:
         """Returns what the track must decode to, where its packets' times cannot show a loss."""
         if self.format == "mpc8":  # FFmpeg rounds this format's length down to whole packets.
             return musepack_frames(self.file) / self.track.codec_context.sample_rate
-        # WMA's decoders drop damaged frames. ASF states one length, that of its longest stream.
-        if self.format == "asf" and asf.end_of_asf(self.file, 0) and self._is_alone():
-            start = float((self.track.start_time or 0) * (self.track.time_base or 0))
-            return stated - start - demuxers.LENGTH_SLACK_SECONDS
         return stated if self.format in demuxers.WITH_EXACT_LENGTH else 0
-
-    def _is_alone(self) -> bool:
-        streams = self.track.container.streams
-        return sum(not x.disposition & x.disposition.attached_pic for x in streams) == 1
 
     def _gave_all_that_is_counted(self) -> bool:
         """Compares the track with its header's count, which only AVI and a plain MP4 have."""
@@ -72,12 +69,16 @@ class Audit:
     def _findings_of_avi(self, reading: Reading) -> Findings:
         survey = avi.survey_of(self.file, self.track.index)
         # FFmpeg may go by the index, and then skips the chunks that a damaged index leaves out.
-        if survey.has_a_break or self.coverage.bytes_by_stream[self.track.index] < survey.size:
+        was_skipped = self.coverage.bytes_by_stream[self.track.index] < survey.size
+        if survey.broken_at is not None or was_skipped:
             return Findings(reading, is_damaged=True)
         # Vorbis has empty chunks without gaps, because its packets last longer than one chunk.
         chunk_seconds = float(self.track.time_base or 0)
         missing = (survey.full_chunks + survey.empty_chunks) * chunk_seconds - self.decoded
-        if survey.empty_chunks and missing > TOLERATED_SECONDS:
-            problem = f"its sound has {missing:.2f} s of gaps, so later sound would be early"
-            return Findings(reading, problem=problem)
-        return Findings(reading)
+        return Findings(reading, problem=_problem_of_gaps(missing if survey.empty_chunks else 0))
+
+
+def _problem_of_gaps(seconds: float) -> str:
+    if seconds <= TOLERATED_SECONDS:
+        return ""
+    return f"its sound has {seconds:.2f} s of gaps, so later sound would be early"

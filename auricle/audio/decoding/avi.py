@@ -6,6 +6,7 @@ An AVI has no timestamps, so whatever follows a loss would come too early.
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -22,8 +23,10 @@ _SOUND_CHUNK = rb"\d\dwb...\0"
 class Survey:
     """What the chunks show about one sound stream."""
 
-    # Whether the chunks of any stream are cut off, or fall out of step before the packets end.
-    has_a_break: bool = False
+    # The offset at which the chunks of any stream are cut off, or fall out of step too early.
+    broken_at: int | None = None
+    # The offset of the first full chunk that follows a gap.
+    resumes_at: int | None = None
     # The bytes in the stream's chunks, and the count of the chunks that hold any.
     size: int = 0
     full_chunks: int = 0
@@ -31,21 +34,26 @@ class Survey:
     empty_chunks: int = 0
     _latest_empty_chunks: int = 0
 
-    def add(self, size: int) -> None:
+    def add(self, position: int, size: int) -> None:
         if not size:
             self._latest_empty_chunks += 1
             return
         # Empty chunks count only once a full one follows. Those right after the first are no gap:
         # FFmpeg adds them to match the delay of a video encoder that reorders its pictures.
         self.empty_chunks += self._latest_empty_chunks if self.full_chunks > 1 else 0
+        self.resumes_at = self.resumes_at or (position if self.empty_chunks else None)
         self.size += size
         self.full_chunks, self._latest_empty_chunks = self.full_chunks + 1, 0
 
 
-def survey_of(file: BinaryIO, stream: int) -> Survey:
-    position, stated_end = find(file, rb"LIST....movi", 0) or size_of(file), None
-    survey, own_name = Survey(), b"%02dwb" % stream
+def survey_of(file: BinaryIO, stream: int, limit: int = sys.maxsize) -> Survey:
+    """Surveys the chunks that start before offset `limit`."""
+    if (position := find(file, rb"LIST....movi", 0)) is None:
+        return Survey(broken_at=0)
+    survey, own_name, stated_end = Survey(), b"%02dwb" % stream, None
     while found := _CHUNK_HEADER.match(read_at(file, position, 15)):
+        if position >= limit:
+            return survey
         name, size, kind = found[1], int.from_bytes(found[2], "little"), found[3]
         end = position + found.end(2) + size
         if (name, kind) == (b"LIST", b"movi"):
@@ -54,12 +62,13 @@ def survey_of(file: BinaryIO, stream: int) -> Survey:
         if kind and name in (b"LIST", b"RIFF"):
             end = position + found.end()
         elif end > size_of(file):
-            survey.has_a_break = name[:2].isdigit()  # A packet was cut off.
+            survey.broken_at = position if name[:2].isdigit() else None  # A packet was cut off.
             break
         elif name == own_name:
-            survey.add(size)
+            survey.add(position, size)
         position = end
-    survey.has_a_break |= _is_midway(file, position, stated_end)
+    if _is_midway(file, position, stated_end):
+        survey.broken_at = position
     return survey
 
 

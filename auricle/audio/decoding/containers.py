@@ -21,6 +21,7 @@ from ...wording import option
 from ..recording import BLOCK_FRAMES, Block, check_claims, no_such_track, note
 from . import demuxers, matroska, opus
 from .audit import Audit
+from .breaks import first_possible_loss
 from .completeness import Findings
 from .coverage import Coverage
 from .headers import size_of
@@ -84,11 +85,14 @@ class Container:
         self._size = size_of(file) - end_of_id3(file)
         # In seconds: the latest end of any packet so far, and the track's delay (`_check_start`).
         self._reached = self.late_by = 0.0
+        # How far the latest timestamp is ahead of the sound, if the timestamps are not followed.
+        self._lag = 0.0
         self._coverage, self._track_index = Coverage(), 0
         self._interleaving: Interleaving | None = None
         self._input = self._open(file)
         self.format = self._input.format.name.split(",")[0]
-        if self.format in demuxers.MISTIMING_FLAC and "flac" in self._codecs:
+        if self.format in demuxers.WITH_WHOLE_FLAC_FRAMES and "flac" in self._codecs:
+            # Parsers can be turned off only at opening, before the codecs are known.
             self._input.close()
             self._input = self._open(file, fflags="+noparse")
         if self.format == "mp3" and not holds_frames(file, _PROBED_BYTES):
@@ -158,7 +162,18 @@ class Container:
             return Findings(reading, self._damaged, problem=problem)
         track = cast(av.AudioStream, self._input.streams[self._track_index])
         audit = Audit(self._file, self.format, track, self._coverage, decoded)
-        return audit.findings(reading, self.seconds or 0, (promised or 0) - self._reached)
+        shortfall = (promised or 0) - self._reached
+        return audit.findings(reading, self.seconds or 0, shortfall, self._lag)
+
+    @property
+    def offset(self) -> int:
+        return self._coverage.last_start
+
+    def first_break(self, limit: int) -> int | None:
+        """Finds the first offset before `limit` at which sound may have been lost unseen."""
+        return first_possible_loss(
+            self._file, self.format, self._reading.tracks, self._track_index, self._coverage, limit
+        )
 
     def blocks(self) -> Iterator[Block]:
         return _gathered(self._timed_blocks())
@@ -231,6 +246,10 @@ class Container:
     def _is_corrupt(self, packet: av.Packet[Any], codec: str) -> bool:
         if packet.is_corrupt and self.format not in demuxers.ENDING_ANYWHERE:
             return True
+        # The loss of a track's first packets leaves no gap. It only makes the track start late.
+        is_first = self._coverage.packets_by_stream[packet.stream.index] == 1
+        if self.format == "matroska" and is_first and packet.pos and (packet.pts or 0) > 0:
+            return matroska.breaks_before(self._file, packet.pos)
         return codec == "opus" and opus.is_blank(bytes(packet))
 
     def _note_packet(self, packet: av.Packet[Any]) -> None:
@@ -257,6 +276,8 @@ class Container:
     def _stamped_blocks(self) -> Iterator[tuple[float | None, Block]]:
         """Yields each decoded block with its timestamp in seconds, or with None if it has none."""
         track, is_first, next_pts, end = self._chosen_track(), True, 0, 0.0
+        codec = track.codec_context.name if track.codec_context else ""
+        has_wrong_times = demuxers.has_wrong_times(self.format, codec)
         # `tick` is the seconds per unit of a timestamp, or 0 to ignore the timestamps.
         tick = float(track.time_base or 0) if self.format in demuxers.WITH_TIMES else 0
         # A broadcast may change its sample format, channel layout or rate midway.
@@ -270,12 +291,13 @@ class Container:
                     tick = tick if frame.pts >= next_pts else 0
                     next_pts = frame.pts + frame.samples
                 time = frame.pts * tick if tick and frame.pts is not None else None
+                if has_wrong_times and not is_first and time is not None:
+                    self._lag, time = time - end, None
                 # Some packets state no duration, and some no time.
                 end = (end if time is None else time) + frame.samples / rate
                 self._reached = max(self._reached, end)
                 if is_first and time is not None:
                     self._check_start(track, time)
-                    tick = 0 if self.format in demuxers.WITH_FIRST_TIME_ONLY else tick
                 is_first, frame.pts, channels = False, None, frame.layout.nb_channels
                 check_claims(self.name, rate, channels, None)
                 try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 # A container's header for one packet takes no more than this.
 _HEADER_BYTES = 32
+_MOST_DELAYED_PACKETS = 16
 
 
 @dataclass
@@ -20,11 +21,15 @@ class Coverage:
     last_start: int = 0
     # The packets end at or a little before this offset, which allows for a header on each.
     end: int = 0
+    # Whether FFmpeg has gone back in the file, by more than a parser's delay would explain.
+    has_gone_back: bool = False
 
     def add(self, stream: int, offset: int | None, size: int) -> None:
         # Packets that share a block of the container have that block's offset, or none.
         if offset and offset > self.last_start:
             self.last_start = self.end = offset
+        elif offset and self.last_start - offset > _MOST_DELAYED_PACKETS * self.largest:
+            self.has_gone_back = True
         self.end += _HEADER_BYTES + size
         self.bytes_by_stream[stream] += size
         self.packets_by_stream[stream] += bool(size)

@@ -15,12 +15,9 @@ WITH_EXACT_LENGTH = ("ape", "mpc", "tak", "wv")
 LENGTH_SLACK_SECONDS = 0.3
 # These formats record when packets start. For other formats, FFmpeg adds up the packets' lengths.
 WITH_TIMES = "amr asf avi flac flv matroska mov mpeg mpegts mxf nut ogg rm wv".split()
-# FFmpeg derives an AVI's times from a block size, which writers often misstate. Only a track's
-# first time is to be trusted, because the rest may show false gaps.
-WITH_FIRST_TIME_ONLY = ("avi",)
-# FFmpeg's FLAC parser holds packets back, and in these formats gives them the times of later ones.
-# Each packet there is one frame, so no parser is needed.
-MISTIMING_FLAC = ("asf",)
+# In these formats, FFmpeg's FLAC parser may drop a damaged frame, and the loss would not show. Each
+# packet there is one frame, so no parser is needed.
+WITH_WHOLE_FLAC_FRAMES = ("asf",)
 # Their encoders never leave out a packet, so a gap in these formats is always damage.
 WITHOUT_GAPS = ("flac", "wv")
 # FFmpeg writes this count of blocks in an AVI that goes to a pipe.
@@ -38,3 +35,10 @@ WITH_CHECKSUMS = ("ac3", "ape", "eac3", "flac", "tak", "tta", "wavpack")
 # The format that a codec's packets make up when they are stored with no container.
 BARE_FORMATS = {"aac_latm": "loas", "dca": "dts", "dvvideo": "dv", "eac3": "ac3", "wavpack": "wv"}
 BARE_FORMATS |= dict.fromkeys("mp1 mp1float mp2 mp2float mp3float".split(), "mp3")
+
+
+def has_wrong_times(format: str, codec: str) -> bool:
+    """Tells whether a track's times may show false gaps, so that they must not be followed."""
+    # In AVI, FFmpeg derives them from a block size, which writers often misstate. When it copies
+    # FLAC in ASF, it gives all packets but the first and the last the times of later ones.
+    return format == "avi" or (format, codec) == ("asf", "flac")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection
 from typing import BinaryIO
 
@@ -11,7 +12,7 @@ from .extents import misplaces_mxf_footer, stated_end
 from .formats import TRUEHD_SYNC
 from .framing import AC3
 from .headers import find, read_at, size_of
-from .packets import TRANSPORT_PACKETS, has_a_hole
+from .packets import TRANSPORT_PACKETS, first_hole
 
 # A DV picture with its sound takes a multiple of one of these sizes, for NTSC and for PAL.
 _DV_FRAME_BYTES = (120_000, 144_000)
@@ -24,21 +25,14 @@ _SPARE_BYTES = 256
 def hides_damage(file: BinaryIO, format: str, tracks: Collection[str], coverage: Coverage) -> bool:
     """Tells whether a file is damaged, given that FFmpeg read to its end and reported nothing."""
     match format:
-        case "aac" | "dts" | "mp3":
-            return has_a_hole(file, format)
         case "ac3" | "eac3":
             return AC3.ends_inside_a_frame(file)
-        case "asf":
-            return asf.has_a_break(file)
         case "dv":
             return all(size_of(file) % size for size in _DV_FRAME_BYTES)
         case "matroska":
             return matroska.breaks_after(file, coverage.last_start)
         case "mov":
             return mp4.breaks_off(file)
-        # Cameras put other bytes between a program stream's packs, but a DVD has none.
-        case "mpeg" if "pcm_dvd" in tracks or "dts" in tracks:
-            return has_a_hole(file, format)
         case "mpegts":
             tail = read_at(file, max(size_of(file) - 4096, 0), 4096)
             return len(tail.strip(b"\0")) > 2048 and not TRANSPORT_PACKETS.search(tail)
@@ -50,7 +44,18 @@ def hides_damage(file: BinaryIO, format: str, tracks: Collection[str], coverage:
             # When a packet is out of step, FFmpeg drops all bytes up to the next major sync.
             first_packet = (find(file, TRUEHD_SYNC.pattern, 0) or 4) - 4
             return _has_data_from(file, first_packet + coverage.bytes_by_stream.total())
-    return False
+    return first_break(file, format, tracks) is not None
+
+
+def first_break(
+    file: BinaryIO, format: str, tracks: Collection[str], limit: int = sys.maxsize
+) -> int | None:
+    """Finds where a file's packets fall out of step, before offset `limit`."""
+    # Cameras put other bytes between a program stream's packs, but a DVD has none.
+    is_dvd = format == "mpeg" and ("pcm_dvd" in tracks or "dts" in tracks)
+    if is_dvd or format in ("aac", "dts", "mp3"):
+        return first_hole(file, format, limit)
+    return asf.first_break(file, limit) if format == "asf" else None
 
 
 def _stops_early(file: BinaryIO, coverage: Coverage, trailer: bytes) -> bool:

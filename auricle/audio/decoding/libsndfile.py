@@ -28,7 +28,7 @@ from .framing import MPEG
 from .headers import is_placeholder, read_at, size_of
 from .joins import Reading
 from .mpeg import holds_frames, states_length
-from .packets import has_a_hole
+from .packets import first_hole
 
 # If a header's size runs past the end of the file, libsndfile shortens it and only logs the change.
 _SHORTENED = re.compile(
@@ -121,7 +121,7 @@ class SoundDecoder:
             is_in_doubt = missing > 0 or self._unread or not self.promised_seconds
             is_damaged = missing > _MISCOUNTED_MP3_SAMPLES or bool(
                 is_in_doubt
-                and (MPEG.ends_inside_a_frame(self._file) or has_a_hole(self._file, "mp3"))
+                and (MPEG.ends_inside_a_frame(self._file) or first_hole(self._file, "mp3"))
             )
         else:
             is_damaged = missing > 0 or _logs_damage(self._sound)
@@ -135,6 +135,14 @@ class SoundDecoder:
             is_damaged or may_be_short,
             unread,
         )
+
+    @property
+    def offset(self) -> int:
+        # If libsndfile does not share our file descriptor, it may have read anything.
+        return self._file.tell() if isinstance(self._sound.name, int) else size_of(self._file)
+
+    def first_break(self, limit: int) -> int | None:
+        return first_hole(self._file, "mp3", limit) if _is_mpeg(self._sound) else None
 
     def _next_samples(self) -> Floats:
         # Reading past a FLAC's end would run into whatever follows it, and fail.

@@ -37,10 +37,13 @@ class LongWav:
         self.seconds: float | None = self._frames / wav.rate
         self.promised_seconds: float | None = self.seconds
 
+    @property
+    def offset(self) -> int:
+        return self._start + self._position * self._frame_bytes
+
     def blocks(self) -> Iterator[Block]:
         while count := min(self._frames - self._position, BLOCK_FRAMES):
-            offset = self._start + self._position * self._frame_bytes
-            data = read_at(self._file, offset, count * self._frame_bytes)
+            data = read_at(self._file, self.offset, count * self._frame_bytes)
             self._position += count
             yield Block(self._floats(data).reshape(-1, self.channels), self.rate)
 
@@ -54,6 +57,9 @@ class LongWav:
 
     def findings(self, seconds: float) -> Findings:
         return Findings(Reading(decoded_to=self._stated_end))
+
+    def first_break(self, limit: int) -> None:
+        """Returns None, because bare samples have no structure that could break."""
 
     def _floats(self, data: bytes) -> Floats:
         if self._coding == FLOATS:

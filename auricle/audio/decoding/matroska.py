@@ -9,7 +9,7 @@ from .headers import find, read_at, size_of
 
 # A size takes 1 to 8 bytes, and its first byte says how many.
 _SIZE = rb"([^\0].{0,7})"
-CLUSTER, _BLOCK_GROUP = b"\x1fC\xb6u", b"\xa0"
+_SEGMENT, CLUSTER, _BLOCK_GROUP = b"\x18S\x80g", b"\x1fC\xb6u", b"\xa0"
 # The IDs of a cluster, of a block group, and of every element that either may hold.
 _IN_CLUSTER = re.compile(
     rb"(\x1fC\xb6u|[\x8e\x9b\xa0\xa1\xa3\xa4\xa7\xab\xaf\xbf\xe7\xec\xfa\xfb]|XT|u[\xa1\xa2])"
@@ -38,6 +38,22 @@ def states_length(file: BinaryIO) -> bool:
     """Tells whether the segment has a Duration element, which a live stream leaves out or at 0."""
     headers_end = find(file, CLUSTER, 0) or size_of(file)
     return find(file, rb"D\x89[\x84\x88][^\0]", 0, headers_end) is not None
+
+
+def breaks_before(file: BinaryIO, block: int) -> bool:
+    """Tells whether damage precedes the block whose contents start at offset `block`.
+
+    A file that states no length is exempt, because a capture may begin inside a cluster.
+    """
+    position = 0
+    while position < block and (header := read_at(file, position, 12).ljust(12, b"\0"))[0]:
+        name = header[: _width(header[0])]
+        width, size = _size(header[len(name) :])
+        position += len(name) + width
+        if position == block:
+            return False
+        position += 0 if name in (_SEGMENT, CLUSTER, _BLOCK_GROUP) else size or 0
+    return states_length(file)
 
 
 def breaks_after(file: BinaryIO, block: int) -> bool:

@@ -59,7 +59,8 @@ def links_of(file: BinaryIO) -> list[Part]:
             starts_mid_broadcast = previous.granule == 0 and page.start == previous.end
             has_lost_pages = page.number != previous.number + 1 and not starts_mid_broadcast
             links[-1].has_gaps |= has_lost_pages or bool(clock and clock.jumps_at(page))
-            links[-1].is_damaged |= has_lost_pages
+            if has_lost_pages and not links[-1].is_damaged:
+                links[-1].is_damaged, links[-1].broken_at = True, previous.end - links[-1].start
         previous = page
     if previous:
         _close_link(links[-1], previous, size)

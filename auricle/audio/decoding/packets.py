@@ -6,6 +6,7 @@ Such a format states no end, and its decoder skips what it does not recognise.
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import BinaryIO
@@ -65,17 +66,18 @@ def gaps_between_packets(file: BinaryIO, format: str, start: int, end: int) -> I
         start += run_end
 
 
-def has_a_hole(file: BinaryIO, format: str) -> bool:
-    """Tells whether a stream of frames falls out of step midway, as it does where bytes were lost.
+def first_hole(file: BinaryIO, format: str, limit: int = sys.maxsize) -> int | None:
+    """Finds where a stream of frames falls out of step midway, as it does where bytes were lost.
 
-    Decoders find the next frame and go on, so all later sound would come too early.
+    Decoders find the next frame and go on, so all later sound would come too early. The search
+    stops at offset `limit`.
     """
-    position, end = end_of_id3(file), start_of_final_tags(file)
-    gaps, is_out_of_step = gaps_between_packets(file, format, position, end), False
+    position, end = end_of_id3(file), min(start_of_final_tags(file), limit)
+    gaps, hole = gaps_between_packets(file, format, position, end), None
     for gap in dts.without_padding(gaps) if format == "dts" else gaps:
         if gap.start > position:  # Frames came before this gap.
-            if is_out_of_step:
-                return True
-            is_out_of_step = not _BETWEEN_FILES.match(read_at(file, gap.start, len(gap)))
+            if hole:
+                return hole
+            hole = None if _BETWEEN_FILES.match(read_at(file, gap.start, len(gap))) else gap.start
         position = gap.stop
-    return is_out_of_step and position < end
+    return hole if position < end else None

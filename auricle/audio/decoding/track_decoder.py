@@ -38,3 +38,10 @@ class TrackDecoder:
 
     def findings(self, seconds: float) -> Findings:
         return self._container.findings(seconds, self.promised_seconds)
+
+    @property
+    def offset(self) -> int:
+        return self._container.offset
+
+    def first_break(self, limit: int) -> int | None:
+        return self._container.first_break(limit)

@@ -80,7 +80,10 @@ class WhisperSpectrogram:
 
 
 def _centred_frames(audio: Floats) -> Floats:
-    """Reflects the edges and drops the last frame, as Whisper does. It needs over half a frame."""
+    """Reflects the edges and drops the last frame, as Whisper does.
+
+    `audio` must have more than `FFT_SIZE // 2` samples.
+    """
     # `np.pad` and `sliding_window_view` would take a quarter of a short clip's log-mel time.
     half, step = FFT_SIZE // 2, audio.itemsize
     padded = np.concatenate([audio[half:0:-1], audio, audio[-2 : -2 - half : -1]])
