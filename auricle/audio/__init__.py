@@ -66,6 +66,10 @@ The samples from `start` to `end` equal that slice of the whole decoded recordin
 keep that true, Auricle seeks only in arrays, PCM, G.711 and FLAC. Other formats are decoded from
 their beginning, because a seek would change their samples.
 
+In a few rare kinds of file, a loss shows only in the totals. A segment of one costs a decoding of
+the whole file, and is refused wherever the damage lies. They are FLAC in ASF, Vorbis in AVI, an AVI
+whose tracks are not closely interleaved, and an MXF file that is shorter than it states.
+
 ## Time
 
 Frame `k` of the features starts at `k / frame_rate` seconds into the recording. Where a file's
@@ -88,7 +92,8 @@ Files:
 
 - **A file that is cut off or damaged.** Pass `partial=True` to take what can be read. Audio that
   is lost from the middle then becomes silence, if the format has timestamps. A segment that ends
-  some seconds before the damage is usually read even without `partial`.
+  some seconds before the damage is read even without `partial`, with the exceptions
+  under Segments.
 - **A WAV, W64, RF64, AIFF, AU or CAF file with samples past its stated size.** Mend its header, or
   pass `partial=True` to take only the stated part.
 - **Files of different formats that were joined end to end.** Pass them one by one. The same holds

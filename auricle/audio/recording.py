@@ -46,8 +46,8 @@ class Recording:
         seconds: An estimate of the length, for progress bars.
         skip: Skips at most the given number of frames after the latest block, and returns how many
             it skipped. It skips only if the later samples would equal those of a full decode.
-        check: Refuses the sound up to the given second if it follows damage. Call it after
-            stopping early, because `blocks` reports some damage only when it ends.
+        check: Refuses the sound up to the given second if it follows damage, or with `partial`
+            warns. Call it after stopping early, since `blocks` reports some damage only at its end.
         starts_at: The seconds by which the first sample follows the start of a video's picture, or
             of another track in the file.
         is_array: Whether the audio is a bare array. The caller may then have passed a batch of

@@ -38,6 +38,7 @@ def test_flac_has_no_false_gap():
     np.testing.assert_array_equal(samples_of(asf("flac")), samples_of(in_nut))
 
 
+@pytest.mark.skipif(int(av.__version__.split(".")[0]) < 18, reason="needs an opaque copy")
 def test_a_copy_of_flac_has_no_false_gap():
     """FFmpeg's parser gives the packets wrong times, and the copy stores them."""
     copy, latest = io.BytesIO(), -1

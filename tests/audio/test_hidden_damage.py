@@ -111,6 +111,16 @@ def test_a_hole_shows_in_truehd(share, lost):
     assert_damaged(data[:at] + data[at + (lost | 1) :])
 
 
+def test_a_hole_in_truehd_refuses_only_the_segments_after_it():
+    seconds = len(samples_of(TRUEHD)) / 16000
+    copies = 1 + int(2 / seconds)
+    data, at = 3 * copies * TRUEHD, copies * len(TRUEHD) + 1000
+    data = data[:at] + data[at + 301 :]
+    assert len(samples_of(data, end=0.1)) == 1600
+    with pytest.raises(AudioError, match="damaged"):
+        samples_of(data, start=copies * seconds + 0.5, end=copies * seconds + 0.6)
+
+
 def test_truehd_may_be_joined_and_may_start_midway():
     whole = samples_of(TRUEHD)
     assert len(samples_of(2 * TRUEHD)) == pytest.approx(2 * len(whole), abs=1)

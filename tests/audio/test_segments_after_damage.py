@@ -1,8 +1,10 @@
 """Tests that a segment is never shifted by a loss that shows only at the end of its file."""
 
+import io
 import re
 from functools import cache
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -10,16 +12,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from auricle import AudioError, AuricleWarning, Segment
+from auricle.audio.opening import open_audio
+from auricle.audio.samples import Pass
 
 from ..support import toys
-from ..support.audio_files import by_soundfile, film, samples_of, zeroed
+from ..support.audio_files import assert_damaged, by_soundfile, film, samples_of, zeroed
 
 SPEECH = np.tile(soundfile.read(toys.SAMPLE, dtype="float32")[0], 6)  # 22 s at 48 kHz
-# For each kind of file, its format and codec, and the bytes that start a packet.
+# For each kind of file, its format and codec, and the bytes that start a packet in a container.
 KINDS = {
-    "mp3": ("mp3", "libmp3lame", rb"\xff\xfb"),
-    "mp2": ("mp2", "mp2", rb"\xff\xfd\xe4\xc4"),
-    "aac": ("adts", "aac", rb"\xff\xf1"),
+    "mp3": ("mp3", "libmp3lame", None),
+    "mp2": ("mp2", "mp2", None),
+    "aac": ("adts", "aac", None),
     "avi": ("avi", "pcm_s16le", rb"00wb"),
     "asf": ("asf", "pcm_s16le", rb"\x82\0\0[\x01\x09\x11]\x5d"),
     "opus": ("ogg", "libopus", rb"OggS\0\0.{7}\0.{4}[^\x01]"),
@@ -33,9 +37,16 @@ def whole(kind):
     return film(*KINDS[kind][:2], [[(0, SPEECH)]])
 
 
+@cache
+def packet_starts(kind):
+    if header := KINDS[kind][2]:
+        return [x.start() for x in re.finditer(header, whole(kind), re.S)]
+    with av.open(io.BytesIO(whole(kind))) as container:
+        return [packet.pos for packet in container.demux() if packet.size]
+
+
 def without_a_packet(kind, number):
-    starts = [x.start() for x in re.finditer(KINDS[kind][2], whole(kind), re.S)]
-    return zeroed(whole(kind), starts[number], 40)
+    return zeroed(whole(kind), packet_starts(kind)[number], 40)
 
 
 def damaged_early(kind):
@@ -55,6 +66,35 @@ def test_a_segment_well_before_a_loss_is_read(kind):
     np.testing.assert_allclose(
         samples_of(data, **times), samples_of(whole(kind), **times), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("kind", ["matroska", "webm"])
+def test_matroska_that_lost_its_first_cluster_is_damaged(kind):
+    data = film(kind, "libopus", [[(0, SPEECH)]])
+    at = data.index(b"\x1fC\xb6u")
+    for damaged in (data[: at + 3] + b"t" + data[at + 4 :], zeroed(data, at + 1, 3)):
+        assert_damaged(damaged)
+
+
+def test_a_loss_in_the_first_frames_of_mp3_in_wav():
+    data = film("wav", "libmp3lame", [[(0, SPEECH)]])
+    at = data.index(b"data") + 300
+    with pytest.raises(AudioError, match="damaged"):
+        samples_of(data[:at] + data[at + 777 :], start=2, end=3)
+
+
+@pytest.mark.parametrize("number", range(506, 514))
+def test_an_earlier_segment_does_not_change_the_verdict_on_a_later_one(number):
+    """The losses lie around the end of the ninth block, which is the last that is decoded."""
+    data, verdicts = without_a_packet("mp3", number), []
+    for times in ([(11, 12)], [(8, 9), (11, 12)]):
+        with open_audio(data) as recording:
+            reading = Pass(recording, 16000, [None])
+            try:
+                verdicts.append([len(list(reading.segment(*x, None))) > 0 for x in times][-1])
+            except AudioError:
+                verdicts.append(False)
+    assert verdicts[0] == verdicts[1]
 
 
 def test_partial_takes_the_segment_with_one_warning():

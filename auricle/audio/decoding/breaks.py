@@ -1,6 +1,7 @@
 """Tells whether the sound read so far may follow a loss, without reading the rest of the file.
 
-A break is a place after which sound may come too early, with no sign from the decoder.
+A break is a place after which sound may come too early, with no sign from the decoder. It is only
+a suspicion, such as stray bytes between two frames. Decoding the whole file settles it.
 """
 
 from __future__ import annotations
@@ -13,6 +14,9 @@ from . import avi, demuxers
 from .coverage import Coverage
 from .extents import misplaces_mxf_footer
 from .hidden_damage import first_break
+
+# A break shows only by the packets after it, so a search goes this far past the bytes in question.
+_MARGIN_BYTES = 1 << 17
 
 
 class BreakWatch:
@@ -28,7 +32,7 @@ class BreakWatch:
         self._offsets: list[int] = []
 
     def mark(self, seconds: float, offset: int) -> None:
-        """Records that the first `seconds` of sound came from packets that start by `offset`."""
+        """Records that the first `seconds` of sound took the decoder as far as `offset`."""
         self._times.append(seconds)
         self._offsets.append(max([offset, *self._offsets[-1:]]))
 
@@ -39,8 +43,8 @@ class BreakWatch:
         if self._found is None and offset > self._searched_to:
             # Each search starts afresh. Doubling keeps their total cost linear, for many segments.
             self._searched_to = max(offset, 2 * self._searched_to)
-            self._found = self._search(self._searched_to)
-        return self._found is not None and self._found < offset
+            self._found = self._search(self._searched_to + _MARGIN_BYTES)
+        return self._found is not None and self._found <= offset
 
 
 def first_possible_loss(
@@ -49,12 +53,13 @@ def first_possible_loss(
     """Finds the first break before offset `limit`, in a file that FFmpeg is reading.
 
     Where a loss would show only in the file's totals, it may lie anywhere, so the answer is 0.
+    Any segment of such a file costs a decoding of all of it.
     """
     # FFmpeg goes back in an AVI only to follow the index, which may leave out chunks.
     if format == "avi" and not coverage.has_gone_back:
         survey = avi.survey_of(file, track, limit)
         return survey.resumes_at or survey.broken_at
-    if format == "truehd" or any(demuxers.has_wrong_times(format, codec) for codec in tracks):
+    if any(demuxers.has_wrong_times(format, codec) for codec in tracks):
         return 0
     if format == "mxf" and misplaces_mxf_footer(file):
         return 0

@@ -253,6 +253,8 @@ class Container:
         return codec == "opus" and opus.is_blank(bytes(packet))
 
     def _note_packet(self, packet: av.Packet[Any]) -> None:
+        # When a packet is out of step, FFmpeg drops all bytes up to the next major sync.
+        self._damaged |= self.format == "truehd" and self._coverage.stops_before(packet.pos or 0)
         self._coverage.add(packet.stream.index, packet.pos, packet.size)
         if packet.pts is None or not packet.time_base:
             return

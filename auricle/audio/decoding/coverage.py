@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 # A container's header for one packet takes no more than this.
 _HEADER_BYTES = 32
+# A parser may give out a packet after later ones of other streams, but seldom after this many.
 _MOST_DELAYED_PACKETS = 16
 
 
@@ -34,3 +35,7 @@ class Coverage:
         self.bytes_by_stream[stream] += size
         self.packets_by_stream[stream] += bool(size)
         self.largest = max(self.largest, size)
+
+    def stops_before(self, offset: int) -> bool:
+        """Tells whether bytes lie between the last packet and `offset`, in a bare stream."""
+        return bool(self.last_start) and self.end - _HEADER_BYTES < offset

@@ -39,6 +39,6 @@ BARE_FORMATS |= dict.fromkeys("mp1 mp1float mp2 mp2float mp3float".split(), "mp3
 
 def has_wrong_times(format: str, codec: str) -> bool:
     """Tells whether a track's times may show false gaps, so that they must not be followed."""
-    # In AVI, FFmpeg derives them from a block size, which writers often misstate. When it copies
-    # FLAC in ASF, it gives all packets but the first and the last the times of later ones.
+    # In AVI, FFmpeg derives them from a block size, which writers often misstate. An ASF file of
+    # FLAC that FFmpeg copied from another has late times, except for its first and last.
     return format == "avi" or (format, codec) == ("asf", "flac")

@@ -41,7 +41,7 @@ def hides_damage(file: BinaryIO, format: str, tracks: Collection[str], coverage:
         case "nut" | "rm":
             return _stops_early(file, coverage, _TRAILERS[format])
         case "truehd":
-            # When a packet is out of step, FFmpeg drops all bytes up to the next major sync.
+            # The packets must add up to all of the file.
             first_packet = (find(file, TRUEHD_SYNC.pattern, 0) or 4) - 4
             return _has_data_from(file, first_packet + coverage.bytes_by_stream.total())
     return first_break(file, format, tracks) is not None

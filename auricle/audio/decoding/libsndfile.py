@@ -29,6 +29,7 @@ from .headers import is_placeholder, read_at, size_of
 from .joins import Reading
 from .mpeg import holds_frames, states_length
 from .packets import first_hole
+from .riff import wav_header
 
 # If a header's size runs past the end of the file, libsndfile shortens it and only logs the change.
 _SHORTENED = re.compile(
@@ -142,7 +143,10 @@ class SoundDecoder:
         return self._file.tell() if isinstance(self._sound.name, int) else size_of(self._file)
 
     def first_break(self, limit: int) -> int | None:
-        return first_hole(self._file, "mp3", limit) if _is_mpeg(self._sound) else None
+        if not _is_mpeg(self._sound):
+            return None
+        wav = wav_header(self._file)
+        return first_hole(self._file, "mp3", limit, start=wav.data.start if wav else 0)
 
     def _next_samples(self) -> Floats:
         # Reading past a FLAC's end would run into whatever follows it, and fail.

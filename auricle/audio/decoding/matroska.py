@@ -20,6 +20,11 @@ _IN_CLUSTER = re.compile(
 _AFTER_CLUSTERS = re.compile(
     rb"\x1cS\xbbk|\x12T\xc3g|\x11M\x9bt|\x19A\xa4i|\x10C\xa7p|\x15I\xa9f|\x16T\xaek"
 )
+# What may lie outside a cluster: also the file's header, the segment, a checksum and padding.
+_OUTER = re.compile(
+    rb"(\x1aE\xdf\xa3|%s|%s|[\xbf\xec]|%s)" % (_SEGMENT, CLUSTER, _AFTER_CLUSTERS.pattern) + _SIZE,
+    re.S,
+)
 # A stream may end in a few stray bytes, then zeros or text, such as the rest of an uploaded form.
 _STRAY_BYTES = 256
 _BINARY_BYTE = rb"[^\0\t\r\n -~]"
@@ -45,13 +50,16 @@ def breaks_before(file: BinaryIO, block: int) -> bool:
 
     A file that states no length is exempt, because a capture may begin inside a cluster.
     """
-    position = 0
-    while position < block and (header := read_at(file, position, 12).ljust(12, b"\0"))[0]:
-        name = header[: _width(header[0])]
-        width, size = _size(header[len(name) :])
-        position += len(name) + width
-        if position == block:
+    position, is_in_cluster = 0, False
+    while position < block:
+        header = read_at(file, position, 12)
+        found = _OUTER.match(header) or (_IN_CLUSTER.match(header) if is_in_cluster else None)
+        if not found:
+            break
+        name, (width, size) = found[1], _size(found[2])
+        if (position := position + len(name) + width) == block:
             return False
+        is_in_cluster |= name == CLUSTER
         position += 0 if name in (_SEGMENT, CLUSTER, _BLOCK_GROUP) else size or 0
     return states_length(file)
 

@@ -66,18 +66,18 @@ def gaps_between_packets(file: BinaryIO, format: str, start: int, end: int) -> I
         start += run_end
 
 
-def first_hole(file: BinaryIO, format: str, limit: int = sys.maxsize) -> int | None:
-    """Finds where a stream of frames falls out of step midway, as it does where bytes were lost.
+def first_hole(file: BinaryIO, format: str, limit: int = sys.maxsize, start: int = 0) -> int | None:
+    """Finds where frames resume after they fell out of step, as they do where bytes were lost.
 
     Decoders find the next frame and go on, so all later sound would come too early. The search
-    stops at offset `limit`.
+    runs from offset `start`, or from after the first tags, to offset `limit`.
     """
-    position, end = end_of_id3(file), min(start_of_final_tags(file), limit)
-    gaps, hole = gaps_between_packets(file, format, position, end), None
+    position, end = start or end_of_id3(file), min(start_of_final_tags(file), limit)
+    gaps, is_out_of_step = gaps_between_packets(file, format, position, end), False
     for gap in dts.without_padding(gaps) if format == "dts" else gaps:
         if gap.start > position:  # Frames came before this gap.
-            if hole:
-                return hole
-            hole = None if _BETWEEN_FILES.match(read_at(file, gap.start, len(gap))) else gap.start
+            if is_out_of_step:
+                return position
+            is_out_of_step = not _BETWEEN_FILES.match(read_at(file, gap.start, len(gap)))
         position = gap.stop
-    return hole if position < end else None
+    return position if is_out_of_step and position < end else None

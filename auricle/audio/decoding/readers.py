@@ -100,7 +100,7 @@ class PartReader:
 
     @cached_property
     def _cause_of_refusal(self) -> str:
-        """Decodes the whole part afresh and returns its error, since some breaks lose nothing."""
+        """Decodes the whole part afresh, to settle a break. Returns "" if nothing was lost."""
         source = self._source._replace(partial=False)
         with ExitStack() as stack, noting([]):
             # Both decoders use the file's one position, so the first must get it back.
