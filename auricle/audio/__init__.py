@@ -66,9 +66,14 @@ The samples from `start` to `end` equal that slice of the whole decoded recordin
 keep that true, Auricle seeks only in arrays, PCM, G.711 and FLAC. Other formats are decoded from
 their beginning, because a seek would change their samples.
 
-In a few rare kinds of file, a loss shows only in the totals. A segment of one costs a decoding of
-the whole file, and is refused wherever the damage lies. They are FLAC in ASF, Vorbis in AVI, an AVI
-whose tracks are not closely interleaved, and an MXF file that is shorter than it states.
+A segment is refused if sound may have been lost before its end. That includes every segment of a
+file that has fewer bytes than it states, such as a WAV, MP3 or M4A file that was cut off, because a
+size does not say where the bytes were lost. In FLAC, Ogg, WavPack and files that state no size, a
+segment that ends some seconds before the damage is read.
+
+In a few rare kinds of file, any loss shows only in the totals. A segment of one costs a decoding of
+the whole file, and is refused wherever the damage lies. They are FLAC in ASF, Vorbis in AVI, and an
+AVI whose tracks are not closely interleaved.
 
 ## Time
 
@@ -91,9 +96,8 @@ Each of these inputs raises an `AudioError` that names the audio and the cause.
 Files:
 
 - **A file that is cut off or damaged.** Pass `partial=True` to take what can be read. Audio that
-  is lost from the middle then becomes silence, if the format has timestamps. A segment that ends
-  some seconds before the damage is read even without `partial`, with the exceptions
-  under Segments.
+  is lost from the middle then becomes silence, if the format has timestamps. Segments, above, says
+  which parts of such a file are read even without `partial`.
 - **A WAV, W64, RF64, AIFF, AU or CAF file with samples past its stated size.** Mend its header, or
   pass `partial=True` to take only the stated part.
 - **Files of different formats that were joined end to end.** Pass them one by one. The same holds
@@ -144,8 +148,8 @@ fall out of step. Some damage leaves none of those traces:
 - A file that states no length, such as a streamed WAV, a browser's WebM or MPEG-TS, may have been
   cut off. So may a fragmented MP4, exactly between two fragments. Damage to the last few packets
   of such a file looks the same as a cut, and a lost beginning looks like a capture that began late.
-- If whole samples or packets were taken out of the middle of a file, it may look only cut off. The
-  whole file is then refused, but a segment that ends before the file does is read.
+- A loss of up to 8 bytes may pass for a header that miscounts. So may a loss that is smaller than
+  the tags after the samples.
 - Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
   a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
 - Bytes may have changed inside a packet that has no checksum, and its decoder may then give noise

@@ -30,7 +30,7 @@ SPEECH = soundfile.read(toys.SAMPLE, dtype="float32")[0]
 WAV = by_soundfile(SPEECH)
 
 
-def assert_a_cut_shows(data):
+def assert_a_cut_shows(data, spares_earlier_segments=False):
     cut = data[: len(data) // 2 + 7]
     with pytest.raises(AudioError, match=r"cut off or damaged.*partial=True"):
         samples_of(cut)
@@ -39,14 +39,21 @@ def assert_a_cut_shows(data):
     (warning,) = caught
     assert f"cut off or damaged; read {count / 16000:.2f} s" in str(warning.message)
     assert 0.3 < count / len(SPEECH) < 0.55
-    np.testing.assert_array_equal(samples_of(cut, end=2), samples_of(data, end=2))
+    if spares_earlier_segments:
+        earlier = samples_of(cut, end=2)
+    else:
+        with pytest.raises(AudioError, match=r"cut off or damaged.*partial=True"):
+            samples_of(cut, end=2)
+        with pytest.warns(AuricleWarning, match="cut off or damaged"):
+            earlier = samples_of(cut, end=2, partial=True)
+    np.testing.assert_array_equal(earlier, samples_of(data, end=2))
     with pytest.raises(AudioError, match="cut off or damaged"):
         samples_of(cut, start=1, end=8)
 
 
 @pytest.mark.parametrize(("format", "subtype"), SOUNDFILE_FORMATS)
 def test_a_file_cut_off_midway(format, subtype):
-    assert_a_cut_shows(by_soundfile(SPEECH, 16000, format, subtype))
+    assert_a_cut_shows(by_soundfile(SPEECH, 16000, format, subtype), format in ("FLAC", "OGG"))
 
 
 @pytest.mark.parametrize("name", FFMPEG_FORMATS)
@@ -58,7 +65,14 @@ def test_a_container_cut_off_midway(tmp_path, name):
         with pytest.raises(AudioError, match="cut off or damaged"):
             samples_of(data[: len(data) // 2], partial=True)
     else:
-        assert_a_cut_shows(data)
+        states_no_size = name in ("adts", "wavpack", "mp3 with no header", "flac in ogg")
+        assert_a_cut_shows(data, spares_earlier_segments=states_no_size)
+
+
+@pytest.mark.parametrize("format", ["w64", "wav"])
+def test_a_cut_in_a_coding_that_only_ffmpeg_reads(tmp_path, format):
+    data = by_ffmpeg(tmp_path / "a", SPEECH, 16000, format, "adpcm_yamaha")
+    assert_a_cut_shows(data)
 
 
 @pytest.mark.parametrize("name", ["webm", "caf", "alac", "avi"])
@@ -285,7 +299,7 @@ def test_an_ogg_behind_an_id3_tag_is_checked_too(codec):
     plain = by_soundfile(SPEECH, 16000, "OGG", codec)
     tagged = ID3 + plain
     np.testing.assert_array_equal(samples_of(tagged), samples_of(plain))
-    assert_a_cut_shows(tagged)
+    assert_a_cut_shows(tagged, spares_earlier_segments=True)
 
 
 @pytest.mark.parametrize("codec", ["ac3", "eac3"])

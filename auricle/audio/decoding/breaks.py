@@ -12,7 +12,6 @@ from typing import BinaryIO
 
 from . import avi, demuxers
 from .coverage import Coverage
-from .extents import misplaces_mxf_footer
 from .hidden_damage import first_break
 
 # A break shows only by the packets after it, so a search goes this far past the bytes in question.
@@ -60,7 +59,5 @@ def first_possible_loss(
         survey = avi.survey_of(file, track, limit)
         return survey.resumes_at or survey.broken_at
     if any(demuxers.has_wrong_times(format, codec) for codec in tracks):
-        return 0
-    if format == "mxf" and misplaces_mxf_footer(file):
         return 0
     return first_break(file, format, tracks, limit)

@@ -8,7 +8,7 @@ from ...errors import AudioError
 from ...wording import option
 from ..recording import note
 from . import riff
-from .extents import caf_chunks, stated_end
+from .extents import caf_chunks, end_of_w64_or_au, stated_end
 from .headers import chunks_of, read_at, size_of
 from .joins import Reading, holds_another_format
 from .tags import end_of_tags
@@ -59,7 +59,12 @@ def check_is_complete(
 def lacks_stated_bytes(file: BinaryIO) -> bool:
     """Tells whether a file is shorter than its header says, where no decoder reports that."""
     # Some writers count a padding byte, or a chunk's own header, that is not there.
-    return (stated_end(file) or 0) > size_of(file) + 8
+    return missing_bytes(file) > 8
+
+
+def missing_bytes(file: BinaryIO) -> int:
+    """Counts the bytes by which a file is shorter than its header says."""
+    return max((stated_end(file) or end_of_w64_or_au(file) or 0) - size_of(file), 0)
 
 
 def bytes_past_stated_end(file: BinaryIO, decoded_to: int) -> int:

@@ -116,6 +116,12 @@ def end_of_au(file: BinaryIO, start: int) -> int | None:
     return _after(start + header_size, size)
 
 
+def end_of_w64_or_au(file: BinaryIO) -> int | None:
+    """Stands apart from `stated_end`, because decoders may take these formats' tags for samples."""
+    end_of = {b"riff": end_of_w64, b".snd": end_of_au}.get(read_at(file, 0, 4))
+    return end_of(file, 0) if end_of else None
+
+
 def end_of_sox(file: BinaryIO, start: int) -> int | None:
     if not (header := read_at(file, start, 16)).startswith(b".SoX"):
         return None

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
-from . import asf, dts, extents, matroska, mp4
+from . import asf, dts, extents, matroska, mp4, nut
 from .flac import first_flac_frame
 from .headers import find, read_at
 from .mpeg import LENGTH_HEADER, end_of_mp3, first_frame
@@ -89,7 +89,7 @@ FORMATS = (
     Format(Signature(b"FLV\x01", rb"[\x01\x04\x05]\0\0\0\x09\0\0\0\0")),
     Format(Signature(b"#!AMR", rb"(-WB)?(_MC1\.0)?\n")),
     # The headers end at the first syncpoint.
-    Format(Signature(b"nut/multimedia container\0"), past_headers=_past(rb"NK\xe4\xad\xee\xcaEi")),
+    Format(Signature(b"nut/multimedia container\0"), past_headers=_past(nut.SYNCPOINT)),
     Format(Signature(b".RMF\0\0\0", rb".\0"), past_headers=_past(rb"DATA....\0\0")),  # RealMedia
     Format(Signature(b".ra\xfd\0", rb"(\x03\0|[\x04\x05]\0\0\.ra)")),  # RealAudio
     Format(Signature(b"\x06\x0e+4\x02\x05\x01\x01\r\x01\x02\x01\x01\x02"), extents.end_of_mxf),

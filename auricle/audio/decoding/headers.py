@@ -51,7 +51,7 @@ class Part:
     # Whether the part's timestamps jump. Only FFmpeg can follow such jumps.
     has_gaps: bool = False
     is_damaged: bool = False
-    # The offset, from `start`, of the first loss in the middle of the part, if one is known.
+    # The offset, from `start`, from which sound may follow a loss, if one is known.
     broken_at: int | None = None
 
 

@@ -21,13 +21,13 @@ import soundfile
 
 from ...aliases import Floats
 from ..recording import BLOCK_FRAMES, Block
-from .completeness import Findings, bytes_past_stated_end
+from .completeness import Findings, bytes_past_stated_end, missing_bytes
 from .extents import end_of_voc_blocks
 from .flac import flac_numbering_restart, numbers_frames_from_zero
 from .framing import MPEG
 from .headers import is_placeholder, read_at, size_of
 from .joins import Reading
-from .mpeg import holds_frames, states_length
+from .mpeg import holds_frames, lacks_counted_bytes, states_length
 from .packets import first_hole
 from .riff import wav_header
 
@@ -43,6 +43,8 @@ _LOGGED_FRAMES = dict.fromkeys(("AVR", "MPC2K", "SDS"), r"Frames +: (\d+)") | {
 # In these containers and codings, each sample has its own bytes, so a seek cannot change it.
 _PLAIN_CONTAINERS = ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST")
 _PLAIN_CODINGS = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+# In these codings, a sample takes an even number of bytes.
+_EVEN_CODINGS = ("PCM_16", "PCM_32", "FLOAT", "DOUBLE")
 # An upper bound on how far libFLAC reads ahead of the samples that it has decoded.
 _READ_AHEAD_BYTES = 1 << 17
 # The length that libsndfile reports when it does not know the length.
@@ -120,12 +122,14 @@ class SoundDecoder:
         missing = round((self.promised_seconds or 0) * self.rate) - round(seconds * self.rate)
         if _is_mpeg(self._sound):
             is_in_doubt = missing > 0 or self._unread or not self.promised_seconds
-            is_damaged = missing > _MISCOUNTED_MP3_SAMPLES or bool(
+            is_short_by_both_counts = missing > 0 and lacks_counted_bytes(self._file)
+            is_short = is_short_by_both_counts or missing > _MISCOUNTED_MP3_SAMPLES
+            is_damaged = is_short or bool(
                 is_in_doubt
                 and (MPEG.ends_inside_a_frame(self._file) or first_hole(self._file, "mp3"))
             )
         else:
-            is_damaged = missing > 0 or _logs_damage(self._sound)
+            is_damaged = missing > 0 or self._shows_damage()
         may_be_short = self._has_failed and not self.promised_seconds
         # Bytes that libsndfile left do not count as unread if PyAV went on to read them.
         unread = self._unread if self.least_remainder() is None else 0
@@ -143,10 +147,19 @@ class SoundDecoder:
         return self._file.tell() if isinstance(self._sound.name, int) else size_of(self._file)
 
     def first_break(self, limit: int) -> int | None:
-        if not _is_mpeg(self._sound):
+        # These two number their frames or pages, so a loss shows at the place where it happened.
+        if self._sound.format in ("FLAC", "OGG"):
             return None
+        if not _is_mpeg(self._sound):
+            is_short = round((self.promised_seconds or 0) * self.rate) > self._frames
+            return 0 if is_short or self._shows_damage() else None
+        if lacks_counted_bytes(self._file):
+            return 0
         wav = wav_header(self._file)
         return first_hole(self._file, "mp3", limit, start=wav.data.start if wav else 0)
+
+    def _shows_damage(self) -> bool:
+        return _logs_damage(self._sound) or _ends_inside_a_sample(self._sound, self._file)
 
     def _next_samples(self) -> Floats:
         # Reading past a FLAC's end would run into whatever follows it, and fail.
@@ -241,9 +254,16 @@ def _claimed_seconds(sound: soundfile.SoundFile, file: BinaryIO) -> float | None
 def _logs_damage(sound: soundfile.SoundFile) -> bool:
     if sound.format in _LOGGED_FRAMES:
         counts = re.findall(_LOGGED_FRAMES[sound.format], sound.extra_info)
+        missing = int(counts[-1]) - sound.frames if counts else 0
         # A MIDI sample dump is padded to whole blocks, of up to 60 samples.
-        return bool(counts) and abs(int(counts[-1]) - sound.frames) > 60
+        return abs(missing) > 60 or (missing > 0 and sound.format != "SDS")
     return bool(_DAMAGE.search(sound.extra_info))
+
+
+def _ends_inside_a_sample(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
+    """Tells a lost byte, after which all would be noise, from a header that counts too many."""
+    is_odd = sound.subtype in _EVEN_CODINGS and size_of(file) % 2 == 1
+    return is_odd and missing_bytes(file) % 2 == 1
 
 
 def _is_mpeg(sound: soundfile.SoundFile) -> bool:

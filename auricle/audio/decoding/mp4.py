@@ -53,6 +53,16 @@ def breaks_off(file: BinaryIO) -> bool:
     return has_later_fragment or read_at(file, end, _LEAST_ZEROS) == bytes(_LEAST_ZEROS)
 
 
+def first_break(file: BinaryIO) -> int | None:
+    """Returns the offset of the last samples that can be reached, if the file breaks off.
+
+    The bytes that are missing may have been lost anywhere in that box.
+    """
+    if not breaks_off(file):
+        return None
+    return max((box.start for box in _boxes(file, 0) if box.name == b"mdat"), default=0)
+
+
 def _boxes(file: BinaryIO, position: int) -> Iterator[_Box]:
     """Yields boxes with their headers. A size that is too small or too large ends the series."""
     while len(header := read_at(file, position, 16)) >= _HEADER_BYTES:

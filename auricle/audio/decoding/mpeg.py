@@ -9,7 +9,7 @@ from operator import eq
 from typing import BinaryIO
 
 from .framing import CONVINCING_FRAMES, MPEG
-from .headers import read_at
+from .headers import read_at, size_of
 from .tags import end_of_id3
 
 # Most encoders start an MP3 with a frame that holds a length header in place of sound. The frame's
@@ -58,6 +58,15 @@ def end_of_mp3(file: BinaryIO, start: int) -> int | None:
     flags, counts = found[2][0], found[3]
     size = int.from_bytes(counts[4:] if flags & _COUNTS_FRAMES else counts[:4], "big")
     return start + size if flags & _COUNTS_BYTES and size else None
+
+
+def lacks_counted_bytes(mp3: BinaryIO) -> bool:
+    """Tells whether an MP3 is shorter than its length header says.
+
+    That alone is no proof of damage, because some encoders count tags too.
+    """
+    start = first_frame(mp3)
+    return start is not None and (end_of_mp3(mp3, start) or 0) > size_of(mp3)
 
 
 def holds_free_frames(data: bytes) -> bool:

@@ -96,12 +96,14 @@ def _is_mp3(file: BinaryIO) -> bool:
 
 
 def isolated(source: Source, part: Part, stack: ExitStack) -> Source:
-    """Returns a source that holds only the part, and marks the part as damaged if it is cut off."""
+    """Returns a source that holds only the part, and marks a part that lacks bytes as damaged."""
     file = _cut_out(source.file, part.start, part.end, stack)
     # No decoder reads the tags that follow a stated length.
     if not (flac_states_length(file) or stated_end(file) or _is_mp3(file)):
         file = _cut_out(file, 0, start_of_final_tags(file), stack)
-    part.is_damaged |= lacks_stated_bytes(file)
+    # A size cannot tell bytes that were cut off the end from bytes that were lost earlier.
+    if lacks_stated_bytes(file):
+        part.is_damaged, part.broken_at = True, 0
     return source._replace(file=file)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -100,14 +101,16 @@ class PartReader:
 
     @cached_property
     def _cause_of_refusal(self) -> str:
-        """Decodes the whole part afresh, to settle a break. Returns "" if nothing was lost."""
+        """Reads the part afresh to its end, to settle a break. Returns "" if nothing was lost."""
         source = self._source._replace(partial=False)
         with ExitStack() as stack, noting([]):
             # Both decoders use the file's one position, so the first must get it back.
             stack.callback(source.file.seek, source.file.tell())
             try:
                 decoder = decoder_for(source, self._part, stack)
-                deque(PartReader(source, self._part, decoder).blocks(), maxlen=0)
+                reader = PartReader(source, self._part, decoder)
+                reader.skip(sys.maxsize)  # Samples that allow a seek have no breaks among them.
+                deque(reader.blocks(), maxlen=0)
             except AudioError as error:
                 return _cause_of(error)
         return ""
