@@ -66,14 +66,14 @@ The samples from `start` to `end` equal that slice of the whole decoded recordin
 keep that true, Auricle seeks only in arrays, PCM, G.711 and FLAC. Other formats are decoded from
 their beginning, because a seek would change their samples.
 
-A segment is refused if sound may have been lost before its end. That includes every segment of a
-file that has fewer bytes than it states, such as a WAV, MP3 or M4A file that was cut off, because a
-size does not say where the bytes were lost. In FLAC, Ogg, WavPack and files that state no size, a
-segment that ends some seconds before the damage is read.
+In a file that is refused as damaged, a segment is refused too if the loss may lie before its end.
+That includes every segment of a WAV, MP3 or M4A file that was cut off, because a size that falls
+short does not say where the bytes were lost. A segment that ends some seconds before the damage is
+read in a FLAC, Ogg or WavPack file, in a fragmented MP4, and in a file that states no size.
 
 In a few rare kinds of file, any loss shows only in the totals. A segment of one costs a decoding of
-the whole file, and is refused wherever the damage lies. They are FLAC in ASF, Vorbis in AVI, and an
-AVI whose tracks are not closely interleaved.
+the whole file, and is refused wherever the damage lies. They are VOC, FLAC in ASF, Vorbis in AVI,
+and an AVI whose tracks are not closely interleaved.
 
 ## Time
 
@@ -148,8 +148,8 @@ fall out of step. Some damage leaves none of those traces:
 - A file that states no length, such as a streamed WAV, a browser's WebM or MPEG-TS, may have been
   cut off. So may a fragmented MP4, exactly between two fragments. Damage to the last few packets
   of such a file looks the same as a cut, and a lost beginning looks like a capture that began late.
-- A loss of up to 8 bytes may pass for a header that miscounts. So may a loss that is smaller than
-  the tags after the samples.
+- A loss of up to 8 bytes may pass for a header that miscounts, and the samples after it may then
+  be noise. Among 16-bit or 32-bit samples, a loss of an odd size usually shows.
 - Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
   a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
 - Bytes may have changed inside a packet that has no checksum, and its decoder may then give noise

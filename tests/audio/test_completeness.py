@@ -143,6 +143,14 @@ def test_miscounts_padding_and_tags_give_no_warning(data):
     np.testing.assert_array_equal(samples_of(data), samples_of(WAV))
 
 
+@pytest.mark.parametrize("subtype", ["PCM_16", "FLOAT"])
+def test_the_tags_that_end_gstreamers_piped_wav_are_not_samples(subtype):
+    data = bytearray(whole := by_soundfile(SPEECH, subtype=subtype))
+    struct.pack_into("<I", data, 4, 0x7FFF0024)
+    struct.pack_into("<I", data, data.index(b"data") + 4, 0x7FFF0000)
+    np.testing.assert_array_equal(samples_of(data + b"LIST\4\0\0\0INFO"), samples_of(whole))
+
+
 @pytest.mark.parametrize("codec", ["VORBIS", "OPUS"])
 def test_an_ogg_with_no_page_marked_as_its_last_gives_no_warning(codec):
     data = by_soundfile(SPEECH, 16000, "OGG", codec)

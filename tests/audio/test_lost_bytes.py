@@ -14,7 +14,15 @@ from hypothesis import strategies as st
 from auricle import AudioError
 
 from ..support import toys
-from ..support.audio_files import ID3, assert_damaged, by_ffmpeg, by_soundfile, film, samples_of
+from ..support.audio_files import (
+    ID3,
+    ID3V1,
+    assert_damaged,
+    by_ffmpeg,
+    by_soundfile,
+    film,
+    samples_of,
+)
 
 SPEECH = np.tile(soundfile.read(toys.SAMPLE, dtype="float32")[0], 4)  # 15 s at 48 kHz
 PLAIN_FORMATS = "WAV AIFF AU W64 RF64 CAF NIST".split()
@@ -85,11 +93,49 @@ def test_whole_packets_that_were_lost(tmp_path, format, codec, options, count):
     assert_refused_whole_and_in_part(without_packets(data, count))
 
 
-def test_an_mp3_that_counts_a_tag_among_its_bytes_is_whole():
+@pytest.mark.parametrize(
+    ("extra_frames", "extra_bytes"), [(0, 5000), (1, 1), (1, len(ID3)), (1, len(ID3 + ID3V1))]
+)
+def test_an_mp3_that_counts_its_tags_or_its_length_header_is_whole(extra_frames, extra_bytes):
     data = bytearray(whole := plain("MP3"))
-    struct.pack_into(">I", data, data.index(b"Xing") + 12, len(ID3 + data))
-    for times in ({}, {"start": 1, "end": 2}):
+    frames, size = struct.unpack_from(">II", data, at := data.index(b"Xing") + 8)
+    struct.pack_into(">II", data, at, frames + extra_frames, size + extra_bytes)
+    for times in ({"end": 14}, {"start": 1, "end": 2}):
         np.testing.assert_array_equal(samples_of(ID3 + data, **times), samples_of(whole, **times))
+    assert len(samples_of(ID3 + data)) >= len(samples_of(whole))
+
+
+@pytest.mark.parametrize("size", [1, 2, 100, 777])
+@pytest.mark.parametrize(("format", "order"), [("WAV", "<"), ("AIFF", ">")])
+def test_a_loss_that_is_smaller_than_the_chunks_after_the_samples(format, order, size):
+    data = bytearray(plain(format) + b"note" + struct.pack(f"{order}I", 2000) + b"text" * 500)
+    struct.pack_into(f"{order}I", data, 4, len(data) - 8)
+    assert_refused_whole_and_in_part(without(data, 9000, size))
+    # The samples are whole if the same bytes are missing from the last chunk's end.
+    np.testing.assert_array_equal(samples_of(data[:-size], end=2), samples_of(plain(format), end=2))
+
+
+def test_formats_that_libsndfile_leaves_to_ffmpeg():
+    samples = (SPEECH * 32767).astype(">i2").tobytes()
+    # Coding 24 is G.722.
+    au = b".snd" + struct.pack(">5I", 24, len(samples), 24, 8000, 1) + samples
+    fields = f"sample_count -i {len(samples) // 3}\nsample_n_bytes -i 3\nchannel_count -i 1\n"
+    fields += "sample_byte_format -s2 10\nsample_rate -i 16000\nsample_coding -s3 pcm\nend_head\n"
+    sphere = f"NIST_1A\n   1024\n{fields}".encode().ljust(1024) + samples
+    for data in (au, sphere):
+        with pytest.raises(soundfile.LibsndfileError):
+            soundfile.info(io.BytesIO(data))
+        assert len(samples_of(data, start=5, end=6)) == 16000
+        assert_refused_whole_and_in_part(without(data, 9000, 4096))
+
+
+@pytest.mark.parametrize("blocks", [148, 149])
+def test_the_padding_byte_after_gsm_blocks_is_no_cut(blocks):
+    data = by_soundfile(SPEECH[: 320 * blocks], 16000, subtype="GSM610")
+    expected = soundfile.read(io.BytesIO(data), dtype="float32")[0]
+    np.testing.assert_array_equal(samples_of(data), expected)
+    np.testing.assert_array_equal(samples_of(data, start=1, end=2), expected[16000:32000])
+    assert_damaged(without(data, 900, 3))
 
 
 def test_a_loss_in_a_fragment_spares_the_earlier_fragments():

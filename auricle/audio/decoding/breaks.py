@@ -58,6 +58,7 @@ def first_possible_loss(
     if format == "avi" and not coverage.has_gone_back:
         survey = avi.survey_of(file, track, limit)
         return survey.resumes_at or survey.broken_at
-    if any(demuxers.has_wrong_times(format, codec) for codec in tracks):
+    # Writers often misstate a VOC file's size, so only decoding shows whether it is short.
+    if format == "voc" or any(demuxers.has_wrong_times(format, codec) for codec in tracks):
         return 0
     return first_break(file, format, tracks, limit)

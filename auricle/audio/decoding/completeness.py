@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from ...errors import AudioError
 from ...wording import option
 from ..recording import note
 from . import riff
-from .extents import caf_chunks, end_of_w64_or_au, stated_end
-from .headers import chunks_of, read_at, size_of
+from .extents import caf_chunks, end_of_w64_au_or_sphere, stated_end
+from .headers import MISCOUNTED_BYTES, chunks_of, read_at, size_of
 from .joins import Reading, holds_another_format
 from .tags import end_of_tags
 
@@ -58,13 +58,30 @@ def check_is_complete(
 
 def lacks_stated_bytes(file: BinaryIO) -> bool:
     """Tells whether a file is shorter than its header says, where no decoder reports that."""
-    # Some writers count a padding byte, or a chunk's own header, that is not there.
-    return missing_bytes(file) > 8
+    return missing_bytes(file) > MISCOUNTED_BYTES or _has_early_chunks(file)
 
 
 def missing_bytes(file: BinaryIO) -> int:
     """Counts the bytes by which a file is shorter than its header says."""
-    return max((stated_end(file) or end_of_w64_or_au(file) or 0) - size_of(file), 0)
+    return max((stated_end(file) or end_of_w64_au_or_sphere(file) or 0) - size_of(file), 0)
+
+
+def _has_early_chunks(file: BinaryIO) -> bool:
+    """Tells whether the chunks after a WAV's or AIFF's samples come early by what the file lacks.
+
+    They then hide a loss among the samples, which still seem to reach their stated end.
+    """
+    header, size = read_at(file, 0, 8), size_of(file)
+    if header[:4] not in (b"RIFF", b"FORM"):
+        return False
+    order: Literal["little", "big"] = "little" if header.startswith(b"RIFF") else "big"
+    lost = 8 + int.from_bytes(header[4:], order) - size
+    if lost <= 0 or lost == MISCOUNTED_BYTES or not (end := stated_end(file)):
+        return False
+    # Samples of odd size have a padding byte, which may be all that is missing.
+    if (padding := end % 2) == lost or (start := end + padding - lost) < 0:
+        return False
+    return any(0 <= size - chunk.end <= 1 for chunk in riff.chunks(file, start, order))
 
 
 def bytes_past_stated_end(file: BinaryIO, decoded_to: int) -> int:

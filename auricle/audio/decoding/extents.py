@@ -40,6 +40,13 @@ def stated_end(file: BinaryIO) -> int | None:
     )
 
 
+def end_of_w64_au_or_sphere(file: BinaryIO) -> int | None:
+    """Returns the stated end for the formats whose decoders may read on past it, into any tags."""
+    readers = {b"riff": end_of_w64, b".snd": end_of_au, b"NIST": end_of_sphere}
+    end_of = readers.get(read_at(file, 0, 4))
+    return end_of(file, 0) if end_of else None
+
+
 def _counts_its_header(file: BinaryIO) -> bool:
     """Tells whether a WAV or AVI gives the whole file's size where it should leave out the header.
 
@@ -114,12 +121,6 @@ def end_of_voc_blocks(file: BinaryIO) -> int | None:
 def end_of_au(file: BinaryIO, start: int) -> int | None:
     header_size, size = (int.from_bytes(read_at(file, start + at, 4), "big") for at in (4, 8))
     return _after(start + header_size, size)
-
-
-def end_of_w64_or_au(file: BinaryIO) -> int | None:
-    """Stands apart from `stated_end`, because decoders may take these formats' tags for samples."""
-    end_of = {b"riff": end_of_w64, b".snd": end_of_au}.get(read_at(file, 0, 4))
-    return end_of(file, 0) if end_of else None
 
 
 def end_of_sox(file: BinaryIO, start: int) -> int | None:

@@ -11,6 +11,8 @@ from typing import BinaryIO
 
 from ...errors import AudioError
 
+# Some writers count a padding byte, or a chunk's own header, that is not there.
+MISCOUNTED_BYTES = 8
 _BYTES_AT_ONCE = 1 << 20
 _SEARCHED_AT_ONCE = 1 << 16
 # A longer match may be missed where it spans two reads.

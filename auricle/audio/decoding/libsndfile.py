@@ -25,7 +25,7 @@ from .completeness import Findings, bytes_past_stated_end, missing_bytes
 from .extents import end_of_voc_blocks
 from .flac import flac_numbering_restart, numbers_frames_from_zero
 from .framing import MPEG
-from .headers import is_placeholder, read_at, size_of
+from .headers import MISCOUNTED_BYTES, is_placeholder, read_at, size_of
 from .joins import Reading
 from .mpeg import holds_frames, lacks_counted_bytes, states_length
 from .packets import first_hole
@@ -45,6 +45,7 @@ _PLAIN_CONTAINERS = ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST")
 _PLAIN_CODINGS = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 # In these codings, a sample takes an even number of bytes.
 _EVEN_CODINGS = ("PCM_16", "PCM_32", "FLOAT", "DOUBLE")
+_GSM_BLOCK_BYTES = 65
 # An upper bound on how far libFLAC reads ahead of the samples that it has decoded.
 _READ_AHEAD_BYTES = 1 << 17
 # The length that libsndfile reports when it does not know the length.
@@ -159,7 +160,10 @@ class SoundDecoder:
         return first_hole(self._file, "mp3", limit, start=wav.data.start if wav else 0)
 
     def _shows_damage(self) -> bool:
-        return _logs_damage(self._sound) or _ends_inside_a_sample(self._sound, self._file)
+        sound, file = self._sound, self._file
+        if _holds_whole_gsm_blocks(sound, file):
+            return False
+        return _logs_damage(sound) or _ends_inside_a_sample(sound, file)
 
     def _next_samples(self) -> Floats:
         # Reading past a FLAC's end would run into whatever follows it, and fail.
@@ -245,8 +249,7 @@ def _claimed_seconds(sound: soundfile.SoundFile, file: BinaryIO) -> float | None
     # The sizes of a plain WAV are checked elsewhere, from its chunks, by `lacks_stated_bytes`.
     shortened = () if read_at(file, 0, 4) == b"RIFF" else _SHORTENED.findall(sound.extra_info)
     for claimed, present in (map(int, sizes) for sizes in shortened):
-        # Some writers count a padding byte, or the chunk's own header, that is not there.
-        if claimed > present + 8 and present and not is_placeholder(claimed):
+        if claimed > present + MISCOUNTED_BYTES and present and not is_placeholder(claimed):
             frames = max(frames, sound.frames * claimed / present)
     return float(frames / sound.samplerate)
 
@@ -258,6 +261,13 @@ def _logs_damage(sound: soundfile.SoundFile) -> bool:
         # A MIDI sample dump is padded to whole blocks, of up to 60 samples.
         return abs(missing) > 60 or (missing > 0 and sound.format != "SDS")
     return bool(_DAMAGE.search(sound.extra_info))
+
+
+def _holds_whole_gsm_blocks(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
+    """libsndfile takes a WAV's padding byte for the start of a block, and logs a false cut."""
+    if sound.subtype != "GSM610" or not (wav := wav_header(file)):
+        return False
+    return min(wav.data.size, size_of(file) - wav.data.start) % _GSM_BLOCK_BYTES <= 1
 
 
 def _ends_inside_a_sample(sound: soundfile.SoundFile, file: BinaryIO) -> bool:

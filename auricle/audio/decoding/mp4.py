@@ -54,9 +54,9 @@ def breaks_off(file: BinaryIO) -> bool:
 
 
 def first_break(file: BinaryIO) -> int | None:
-    """Returns the offset of the last samples that can be reached, if the file breaks off.
+    """Returns the offset of the last box of samples that can be reached, if the file breaks off.
 
-    The bytes that are missing may have been lost anywhere in that box.
+    The missing bytes may have been lost anywhere in that box.
     """
     if not breaks_off(file):
         return None

@@ -9,8 +9,8 @@ from operator import eq
 from typing import BinaryIO
 
 from .framing import CONVINCING_FRAMES, MPEG
-from .headers import read_at, size_of
-from .tags import end_of_id3
+from .headers import MISCOUNTED_BYTES, read_at, size_of
+from .tags import ID3V1_BYTES, end_of_id3
 
 # Most encoders start an MP3 with a frame that holds a length header in place of sound. The frame's
 # own header may be followed by a 2-byte checksum.
@@ -63,10 +63,12 @@ def end_of_mp3(file: BinaryIO, start: int) -> int | None:
 def lacks_counted_bytes(mp3: BinaryIO) -> bool:
     """Tells whether an MP3 is shorter than its length header says.
 
-    That alone is no proof of damage, because some encoders count tags too.
+    That alone is no proof of damage, because the count may include a tag that has since changed.
     """
-    start = first_frame(mp3)
-    return start is not None and (end_of_mp3(mp3, start) or 0) > size_of(mp3)
+    start = first_frame(mp3) or end_of_id3(mp3)
+    missing = (end_of_mp3(mp3, start) or 0) - size_of(mp3)
+    sizes_of_tags = (start, ID3V1_BYTES, start + ID3V1_BYTES)
+    return missing > MISCOUNTED_BYTES and missing not in sizes_of_tags
 
 
 def holds_free_frames(data: bytes) -> bool:

@@ -109,7 +109,8 @@ class PartReader:
             try:
                 decoder = decoder_for(source, self._part, stack)
                 reader = PartReader(source, self._part, decoder)
-                reader.skip(sys.maxsize)  # Samples that allow a seek have no breaks among them.
+                # This saves time on bare samples, in which decoding could find nothing.
+                reader.skip(sys.maxsize)
                 deque(reader.blocks(), maxlen=0)
             except AudioError as error:
                 return _cause_of(error)

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from .headers import find, read_at, size_of
 
-_ID3V1_BYTES = 128
+ID3V1_BYTES = 128
 _LONGEST_LYRICS = 5100
 
 
@@ -40,18 +40,18 @@ def start_of_id3_before(file: BinaryIO, start: int, end: int) -> int:
 
 
 def start_of_final_tags(file: BinaryIO) -> int:
-    """Returns the offset of the ID3, APE and Lyrics3 tags that end a file, or the file's size."""
+    """Returns the offset of the ID3, APE, Lyrics3 and RIFF tags that end a file, or its size."""
     end = size_of(file)
     # Samples may spell "TAG" by chance, so an ID3v1 tag counts only at the very end.
-    if end > _ID3V1_BYTES and read_at(file, end - _ID3V1_BYTES, 3) == b"TAG":
-        end -= _ID3V1_BYTES
+    if end > ID3V1_BYTES and read_at(file, end - ID3V1_BYTES, 3) == b"TAG":
+        end -= ID3V1_BYTES
     while 0 < (size := _size_of_tag_before(file, end)) <= end:
         end -= size
     return end
 
 
 def _size_of_tag_before(file: BinaryIO, end: int) -> int:
-    """Returns the size that the footer before `end` gives its tag, or 0 if there is no footer."""
+    """Returns the size of the tag that ends at offset `end`, or 0 if none does."""
     start = max(end - _LONGEST_LYRICS - 32, 0)
     data = read_at(file, start, end - start)
     if (footer := data[-32:]).startswith(b"APETAGEX"):
@@ -62,6 +62,10 @@ def _size_of_tag_before(file: BinaryIO, end: int) -> int:
         return int(found[1]) + len(found[0])
     if footer.endswith(b"LYRICSEND") and b"LYRICSBEGIN" in data:
         return len(data) - data.rindex(b"LYRICSBEGIN")
+    # GStreamer ends a WAV with this chunk even in a pipe, where the samples have no stated size.
+    found = re.match(rb"LIST(....)INFO", last_list := data[data.rfind(b"LIST") :], re.S)
+    if found and 8 + int.from_bytes(found[1], "little") == len(last_list):
+        return len(last_list)
     return _id3_size(footer[-10:]) if footer[-10:].startswith(b"3DI\x04\0") else 0
 
 
