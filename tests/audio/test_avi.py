@@ -76,6 +76,7 @@ def test_every_layout_is_read(layout):
     np.testing.assert_array_equal(samples_of(uncounted("aac", layout)), samples_of(avi("aac")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [None, *LAYOUTS])
 @given(codec=st.sampled_from(["pcm_s16le", "libmp3lame", "ac3"]), number=st.integers(20, 60))
 def test_a_lost_chunk_is_damage(layout, codec, number):

@@ -63,6 +63,7 @@ def test_every_packing_of_dts_is_read(kind):
     np.testing.assert_array_equal(samples_of(100 * DTS_FRAMES[kind]), samples_of(100 * DTS_FRAME))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", DTS_FRAMES)
 @given(frames=st.integers(20, 60), early=st.integers(1, 20), lost=st.integers(8, 400))
 def test_a_hole_shows_in_dts(kind, frames, early, lost):
@@ -103,6 +104,7 @@ def test_the_size_of_a_dts_hd_substream(size, has_wide_fields):
     assert (run.frames, run.end) == (6, 3 * (len(DTS_FRAME) + size))
 
 
+@pytest.mark.slow
 @given(share=st.floats(0.6, 0.9), lost=st.integers(0, 1000))
 def test_a_hole_shows_in_truehd(share, lost):
     # Packets have an even size, so an odd loss puts the later ones out of step.
@@ -137,6 +139,7 @@ ENDINGS = {
 ending = cache(lambda name: ENDINGS[name]())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENDINGS)
 @given(before_end=st.integers(4000, 6000))
 def test_damage_near_the_end_is_not_taken_for_the_end(name, before_end):

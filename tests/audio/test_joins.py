@@ -180,6 +180,7 @@ UNSIGNED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tag", [b"", ID3V1], ids=["plain", "tagged"])
 @pytest.mark.parametrize("name", UNSIGNED)
 def test_a_stream_of_frames_after_another_format_is_refused(tmp_path, name, tag):

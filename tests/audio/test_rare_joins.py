@@ -118,6 +118,7 @@ def test_files_that_mark_their_start_are_read_on(name):
     assert np.std(two[len(one) :]) == pytest.approx(np.std(one), rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*timestamps jump")
 @pytest.mark.parametrize("first", WRITERS)
 def test_any_two_formats_end_to_end_are_refused(first):
@@ -225,6 +226,7 @@ def test_a_track_is_not_taken_for_a_joined_file(format):
         np.testing.assert_array_equal(samples_of(data), samples_of(written(name)))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(PYAV < 18, reason="needs a DTS encoder to copy")
 @pytest.mark.filterwarnings("ignore:.*timestamps jump")
 @pytest.mark.parametrize(

@@ -212,6 +212,7 @@ def test_failures_keep_no_audio_and_are_reported_as_they_come(embed, monkeypatch
     assert 100 < decoded < 600 and still_held <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("output", ["out", "out.npy"])
 def test_a_schedulers_signal_leaves_no_partial_file(toy, encoder, tmp_path, output, number):

@@ -93,6 +93,7 @@ def test_a_worker_that_dies_ends_the_job(embed, many):
     assert report.skipped >= 1 and report.skipped + report.embedded == 406
 
 
+@pytest.mark.slow
 def test_workers_do_not_outlive_a_job_that_is_killed(many, toy):
     script = (
         "import os, sys, auricle; auricle.embed('in', 'out', model=sys.argv[1], workers=2, "

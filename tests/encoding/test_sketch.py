@@ -75,6 +75,7 @@ def test_the_stock_lowering_gives_the_same(tiny, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_it_is_calibrated_once_and_again_if_damaged(toy, cache, lenient, capfd, monkeypatch, cli):
     def features(**options):
         return auricle.load(toy.path, device="cpu", **options).encode(toys.sound(0.3), **SKETCH)

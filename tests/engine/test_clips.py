@@ -232,6 +232,7 @@ def test_the_cases_hold_every_op():
     }
 
 
+@pytest.mark.slow
 @every_target
 @pytest.mark.parametrize("name", CASES)
 def test_an_op_keeps_or_transforms_the_bounds(target, name):

@@ -119,6 +119,7 @@ def test_a_tensor_that_a_gpu_cannot_count_is_refused_before_it_is_made():
         function(np.ones(1), np.ones((1, 128, 17)))
 
 
+@pytest.mark.slow
 @every_stock_target
 @pytest.mark.parametrize("most_scores", [3000, 20000])
 @pytest.mark.parametrize("name", ["wavlm", "w2v-bert"])

@@ -116,6 +116,7 @@ def test_bits_do_not_depend_on_threads_or_batching(case, tuned_kernels):
             np.testing.assert_array_equal(*pair)
 
 
+@pytest.mark.slow
 def test_a_corpus_job_that_resumes(case, tmp_path):
     (tmp_path / "in").mkdir()
     clips = {f"{n}": case.sound(0.5 + 0.33 * n, n) for n in range(3)}

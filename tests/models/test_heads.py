@@ -76,6 +76,7 @@ def test_the_file_alone_is_enough_and_batching_changes_no_bit(kind, tmp_path, tu
         np.testing.assert_array_equal(together, fast.encode(clip, **HEAD))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["frames", "clips", "tanh", "x-vector"])
 @given(
     length=st.integers(2400, len(SOUND)),

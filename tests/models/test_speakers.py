@@ -44,6 +44,7 @@ def test_the_vectors_of_clips_that_share_a_run(case, target):
     check_vectors(case, target)
 
 
+@pytest.mark.slow
 @every_stock_target
 def test_in_turns_nothing_changes(case, target, monkeypatch):
     monkeypatch.setattr(turns, "MOST_AT_ONCE", 3000)
@@ -101,6 +102,7 @@ def test_options_that_do_not_apply(case, options, message):
         case.encoder.encode(toys.sound(2), **options, **RATE)
 
 
+@pytest.mark.slow
 @every_target
 def test_frames_pooled_with_weights(case, target):
     clip = toys.sound(1.7)

@@ -67,6 +67,7 @@ def test_trained_weights_against_transformers(target):
         assert error(ours, np.array(theirs)) < max(1e-4, 1.5 * target.tolerance)
 
 
+@pytest.mark.slow
 @every_target
 def test_trained_weights_with_short_padding(target):
     load_from_hub("openai/whisper-tiny").close()

@@ -214,6 +214,7 @@ def test_a_training_run_is_not_a_checkpoint(tmp_path):
         auricle.load(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", fuzz.FORMS)
 def test_a_short_fuzz(form, tmp_path):
     outcomes = fuzz.fuzz(form, tmp_path, cases=250)

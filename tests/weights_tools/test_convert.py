@@ -111,6 +111,7 @@ def test_a_damaged_cache_entry_is_made_again(toy, cache):
     assert entry.read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_processes_can_fill_the_cache_at_once(toy, cache):
     script = (
         "import sys, auricle; "

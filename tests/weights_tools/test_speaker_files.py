@@ -27,6 +27,7 @@ def vector_of(model):
         return encoder.encode(CLIP, sample_rate=16000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPEAKERS)
 def test_by_file_as_gguf_and_from_the_hub(name, tmp_path):
     toy, hub = SPEAKERS[name].make(), Hub(tmp_path)
