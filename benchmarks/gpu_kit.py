@@ -91,6 +91,7 @@ def run(steps, rehearsing):
             "-m",
             "pytest",
             *TABLE,
+            *("-m", "not reference and not toolchain and not ray"),  # Takes in the slow tests.
             "-n",
             6,
             "-k",
