@@ -53,7 +53,8 @@ def assert_a_cut_shows(data, spares_earlier_segments=False):
 
 @pytest.mark.parametrize(("format", "subtype"), SOUNDFILE_FORMATS)
 def test_a_file_cut_off_midway(format, subtype):
-    assert_a_cut_shows(by_soundfile(SPEECH, 16000, format, subtype), format in ("FLAC", "OGG"))
+    data = by_soundfile(SPEECH, 16000, format, subtype)
+    assert_a_cut_shows(data, spares_earlier_segments=format in ("FLAC", "OGG"))
 
 
 @pytest.mark.parametrize("name", FFMPEG_FORMATS)

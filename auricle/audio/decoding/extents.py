@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from . import riff
 from .asf import end_of_asf
-from .headers import is_placeholder, read_at, size_of
+from .headers import base_128, is_placeholder, read_at, size_of
 from .matroska import end_of_matroska
 from .packets import wavpack_block_size
 
@@ -226,8 +226,7 @@ def end_of_tak_headers(file: BinaryIO, start: int) -> int:
 def musepack_frames(file: BinaryIO) -> int:
     """Reads the length of a Musepack 8 file, which is stored 7 bits to a byte."""
     found = re.match(rb"MPCKSH.{5}\x08([\x80-\xff]*.)", read_at(file, 0, 32), re.S)
-    digits = found[1] if found else b""
-    return sum(digit % 128 << 7 * place for place, digit in enumerate(reversed(digits)))
+    return base_128(found[1]) if found else 0
 
 
 def _after(start: int, size: int) -> int | None:

@@ -53,12 +53,17 @@ class Part:
     # Whether the part's timestamps jump. Only FFmpeg can follow such jumps.
     has_gaps: bool = False
     is_damaged: bool = False
-    # The offset, from `start`, from which sound may follow a loss, if one is known.
+    # The earliest offset in the part at which bytes may have been lost, if a loss is known.
     broken_at: int | None = None
 
 
 def size_of(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size
+
+
+def base_128(digits: bytes) -> int:
+    """Reads a number that is stored 7 bits to a byte, with the highest bits first."""
+    return sum((digit & 0x7F) << 7 * place for place, digit in enumerate(reversed(digits)))
 
 
 def read_at(file: BinaryIO, offset: int, size: int) -> bytes:

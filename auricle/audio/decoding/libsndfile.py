@@ -148,7 +148,7 @@ class SoundDecoder:
         return self._file.tell() if isinstance(self._sound.name, int) else size_of(self._file)
 
     def first_break(self, limit: int) -> int | None:
-        # These two number their frames or pages, so a loss shows at the place where it happened.
+        # FLAC and Ogg number their frames or pages, so a loss shows where it happened.
         if self._sound.format in ("FLAC", "OGG"):
             return None
         if not _is_mpeg(self._sound):
@@ -264,14 +264,20 @@ def _logs_damage(sound: soundfile.SoundFile) -> bool:
 
 
 def _holds_whole_gsm_blocks(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
-    """libsndfile takes a WAV's padding byte for the start of a block, and logs a false cut."""
+    """Tells whether a WAV holds only whole GSM blocks, and perhaps a padding byte.
+
+    libsndfile takes that byte for the start of another block, and logs a false cut.
+    """
     if sound.subtype != "GSM610" or not (wav := wav_header(file)):
         return False
     return min(wav.data.size, size_of(file) - wav.data.start) % _GSM_BLOCK_BYTES <= 1
 
 
 def _ends_inside_a_sample(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
-    """Tells a lost byte, after which all would be noise, from a header that counts too many."""
+    """Tells whether a file lacks an odd number of bytes, and is left with part of a sample.
+
+    A header that miscounts leaves whole samples. After a lost byte, all samples would be noise.
+    """
     is_odd = sound.subtype in _EVEN_CODINGS and size_of(file) % 2 == 1
     return is_odd and missing_bytes(file) % 2 == 1
 

@@ -39,7 +39,7 @@ def is_fragmented(file: BinaryIO) -> bool:
     return bool(index and find(file, rb"mvex....(trex|mehd)", index.start, index.end))
 
 
-def breaks_off(file: BinaryIO) -> bool:
+def _breaks_off(file: BinaryIO) -> bool:
     """Tells whether the file ends inside its samples, or has fragments that cannot be reached."""
     for box in _boxes(file, 0):
         if box.name == b"mfra":  # This index of the fragments comes after the last of them.
@@ -58,7 +58,7 @@ def first_break(file: BinaryIO) -> int | None:
 
     The missing bytes may have been lost anywhere in that box.
     """
-    if not breaks_off(file):
+    if not _breaks_off(file):
         return None
     return max((box.start for box in _boxes(file, 0) if box.name == b"mdat"), default=0)
 

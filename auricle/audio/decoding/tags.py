@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import BinaryIO
 
-from .headers import find, read_at, size_of
+from .headers import base_128, find, read_at, size_of
 
 ID3V1_BYTES = 128
 _LONGEST_LYRICS = 5100
@@ -71,6 +71,6 @@ def _size_of_tag_before(file: BinaryIO, end: int) -> int:
 
 def _id3_size(header: bytes) -> int:
     # The last 4 bytes of the 10-byte header hold the size of the contents, in 7 bits each.
-    size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(header[:5:-1]))
+    size = base_128(header[6:])
     has_footer = header[3] == 4 and header[5] & 0x10
     return size + (20 if has_footer else 10)
