@@ -149,7 +149,8 @@ fall out of step. Some damage leaves none of those traces:
   cut off. So may a fragmented MP4, exactly between two fragments. Damage to the last few packets
   of such a file looks the same as a cut, and a lost beginning looks like a capture that began late.
 - A loss of up to 8 bytes may pass for a header that miscounts, and the samples after it may then
-  be noise. Among 16-bit or 32-bit samples, a loss of an odd size usually shows.
+  be noise. A WAV file is refused if it is left with part of a sample or of a block. So are most
+  other files of 16-bit or 32-bit samples that lost an odd number of bytes.
 - Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
   a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
 - Bytes may have changed inside a packet that has no checksum, and its decoder may then give noise

@@ -67,7 +67,15 @@ def test_one_lost_byte_that_would_turn_the_rest_into_noise(format, subtype):
     assert_refused_whole_and_in_part(without(plain(format, subtype), 9000, 1))
 
 
-@pytest.mark.parametrize(("subtype", "excess"), [("PCM_16", 1), ("PCM_16", 8), ("PCM_24", 1)])
+@pytest.mark.parametrize("size", [1, 2, 4, 7, 8])
+@pytest.mark.parametrize("subtype", ["PCM_24", "IMA_ADPCM", "MS_ADPCM"])
+def test_a_few_lost_bytes_that_put_a_wavs_blocks_out_of_step(subtype, size):
+    assert_refused_whole_and_in_part(without(plain("WAV", subtype), 9000, size))
+
+
+@pytest.mark.parametrize(
+    ("subtype", "excess"), [("PCM_16", 1), ("PCM_16", 8), ("PCM_24", 1), ("PCM_24", 8)]
+)
 def test_a_size_that_counts_a_few_bytes_too_many_is_no_loss(subtype, excess):
     samples = SPEECH[:100_001]
     data = by_soundfile(samples, 48000, subtype=subtype)

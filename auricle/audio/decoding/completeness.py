@@ -58,12 +58,24 @@ def check_is_complete(
 
 def lacks_stated_bytes(file: BinaryIO) -> bool:
     """Tells whether a file is shorter than its header says, where no decoder reports that."""
-    return missing_bytes(file) > MISCOUNTED_BYTES or _has_early_chunks(file)
+    missing = missing_bytes(file)
+    is_short = missing > MISCOUNTED_BYTES or (missing > 0 and _splits_a_wav_block(file, missing))
+    return is_short or _has_early_chunks(file)
 
 
 def missing_bytes(file: BinaryIO) -> int:
     """Counts the bytes by which a file is shorter than its header says."""
     return max((stated_end(file) or end_of_w64_au_or_sphere(file) or 0) - size_of(file), 0)
+
+
+def _splits_a_wav_block(file: BinaryIO, missing: int) -> bool:
+    """Tells whether a WAV states whole blocks of samples, but holds part of one.
+
+    With a header that only miscounts, it is the other way round.
+    """
+    if not (wav := riff.wav_header(file)) or not (block_bytes := wav.channels * wav.width):
+        return False
+    return wav.data.size % block_bytes == 0 and missing % block_bytes != 0
 
 
 def _has_early_chunks(file: BinaryIO) -> bool:
