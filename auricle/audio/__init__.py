@@ -148,9 +148,11 @@ fall out of step. Some damage leaves none of those traces:
 - A file that states no length, such as a streamed WAV, a browser's WebM or MPEG-TS, may have been
   cut off. So may a fragmented MP4, exactly between two fragments. Damage to the last few packets
   of such a file looks the same as a cut, and a lost beginning looks like a capture that began late.
-- A loss of up to 8 bytes may pass for a header that miscounts, and the samples after it may then
-  be noise. A WAV file is refused if it is left with part of a sample or of a block. So are most
-  other files of 16-bit or 32-bit samples that lost an odd number of bytes.
+- A few lost bytes may look exactly like a header that miscounts. A WAV file that lacks up to 8
+  bytes is read if it still holds whole samples or blocks. The loss of 1 byte can hide behind the
+  padding byte that follows samples of odd size, or behind a VOC file's closing byte. SoX
+  understates a VOC file's size, which hides a loss of up to 9 bytes. Except in the first case, the
+  samples after the loss may be noise.
 - Whole packets or samples may have been lost from a stream with no timestamps, such as raw AAC or
   a streamed WAV. In a file with timestamps, a loss of under 15 ms passes for jitter.
 - Bytes may have changed inside a packet that has no checksum, and its decoder may then give noise

@@ -73,6 +73,43 @@ def test_a_few_lost_bytes_that_put_a_wavs_blocks_out_of_step(subtype, size):
     assert_refused_whole_and_in_part(without(plain("WAV", subtype), 9000, size))
 
 
+@pytest.mark.parametrize("size", [2, 3, 4, 8])
+@pytest.mark.parametrize("format", ["AIFF", "AU", "W64", "CAF", "NIST"])
+def test_a_few_lost_bytes_are_no_miscount_in_other_formats(format, size):
+    assert_refused_whole_and_in_part(without(plain(format, "PCM_24"), 9000, size))
+
+
+@pytest.mark.parametrize("size", [1, 2, 8])
+def test_a_few_bytes_lost_from_a_big_endian_wav(size):
+    data = by_soundfile(SPEECH, 48000, subtype="PCM_24", endian="BIG")
+    assert_refused_whole_and_in_part(without(data, 9000, size))
+
+
+@pytest.mark.parametrize("size", [2, 4, 7, 8])
+@pytest.mark.parametrize(
+    "ending", [b"\0", b"\0note\x10\0\0\0" + b"text" * 4, b"note\x10\0\0\0" + b"text" * 4]
+)
+def test_a_few_bytes_lost_from_samples_of_odd_size(ending, size):
+    data = bytearray(by_soundfile(SPEECH[:300_001], 48000, subtype="PCM_24")[:-1] + ending)
+    struct.pack_into("<I", data, 4, len(data) - 8)
+    assert len(samples_of(data, start=5, end=6)) == 16000
+    assert_refused_whole_and_in_part(without(data, 9000, size))
+
+
+@pytest.mark.parametrize("size", [1, 4, 101])
+def test_bytes_lost_from_a_sox_file(tmp_path, size):
+    data = by_ffmpeg(tmp_path / "a", SPEECH, 48000, "sox", "pcm_s32le")
+    assert_refused_whole_and_in_part(without(data, 9000, size))
+
+
+@pytest.mark.parametrize("size", [1, 4, 101])
+@pytest.mark.parametrize("at", [1000, 90_000])
+def test_bytes_lost_from_a_voc_file_of_many_blocks(at, size):
+    data = film("voc", "pcm_s16le", [[(0, SPEECH)]])
+    assert len(samples_of(data, start=5, end=6)) == 16000
+    assert_refused_whole_and_in_part(without(data, at, size))
+
+
 @pytest.mark.parametrize(
     ("subtype", "excess"), [("PCM_16", 1), ("PCM_16", 8), ("PCM_24", 1), ("PCM_24", 8)]
 )

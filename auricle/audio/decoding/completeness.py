@@ -8,7 +8,7 @@ from ...errors import AudioError
 from ...wording import option
 from ..recording import note
 from . import riff
-from .extents import caf_chunks, end_of_w64_au_or_sphere, stated_end
+from .extents import caf_chunks, end_of_w64_au_or_sphere, stated_end, voc_blocks_break_off
 from .headers import MISCOUNTED_BYTES, chunks_of, read_at, size_of
 from .joins import Reading, holds_another_format
 from .tags import end_of_tags
@@ -58,24 +58,23 @@ def check_is_complete(
 
 def lacks_stated_bytes(file: BinaryIO) -> bool:
     """Tells whether a file is shorter than its header says, where no decoder reports that."""
-    missing = missing_bytes(file)
-    is_short = missing > MISCOUNTED_BYTES or (missing > 0 and _splits_a_wav_block(file, missing))
-    return is_short or _has_early_chunks(file)
+    missing = (stated_end(file) or end_of_w64_au_or_sphere(file) or 0) - size_of(file)
+    is_short = missing > 0 and not _is_wav_miscount(file, missing)
+    return is_short or _has_early_chunks(file) or voc_blocks_break_off(file)
 
 
-def missing_bytes(file: BinaryIO) -> int:
-    """Counts the bytes by which a file is shorter than its header says."""
-    return max((stated_end(file) or end_of_w64_au_or_sphere(file) or 0) - size_of(file), 0)
+def _is_wav_miscount(file: BinaryIO, missing: int) -> bool:
+    """Tells whether a WAV lacks only a few stated bytes, and still holds whole blocks of samples.
 
-
-def _splits_a_wav_block(file: BinaryIO, missing: int) -> bool:
-    """Tells whether a WAV states whole blocks of samples, but holds part of one.
-
-    With a header that only miscounts, it is the other way round.
+    A loss that leaves part of a block would turn all later samples into noise.
     """
-    if not (wav := riff.wav_header(file)) or not (block_bytes := wav.channels * wav.width):
+    if missing > MISCOUNTED_BYTES or not (wav := riff.wav_header(file)):
         return False
-    return wav.data.size % block_bytes == 0 and missing % block_bytes != 0
+    block_bytes = wav.channels * wav.width or 1
+    # If whole blocks end in a padding byte, that byte can fill up a block that a loss has split.
+    if block_bytes > 1 and wav.data.size % 2 == 1 and wav.data.size % block_bytes == 0:
+        return False
+    return (wav.data.size - missing) % block_bytes == 0
 
 
 def _has_early_chunks(file: BinaryIO) -> bool:
@@ -88,12 +87,15 @@ def _has_early_chunks(file: BinaryIO) -> bool:
         return False
     order: Literal["little", "big"] = "little" if header.startswith(b"RIFF") else "big"
     lost = 8 + int.from_bytes(header[4:], order) - size
-    if lost <= 0 or lost == MISCOUNTED_BYTES or not (end := stated_end(file)):
+    if lost <= 0 or not (end := stated_end(file)):
         return False
     # Samples of odd size have a padding byte, which may be all that is missing.
-    if (padding := end % 2) == lost or (start := end + padding - lost) < 0:
+    if (padding := end % 2) == lost or (lost == MISCOUNTED_BYTES and _is_wav_miscount(file, lost)):
         return False
-    return any(0 <= size - chunk.end <= 1 for chunk in riff.chunks(file, start, order))
+    # Some writers leave that byte out.
+    starts = range(max(end - lost, 0), end + padding - lost + 1)
+    chunks = (chunk for start in starts for chunk in riff.chunks(file, start, order))
+    return any(0 <= size - chunk.end <= 1 for chunk in chunks)
 
 
 def bytes_past_stated_end(file: BinaryIO, decoded_to: int) -> int:

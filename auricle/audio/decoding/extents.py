@@ -13,10 +13,13 @@ from typing import BinaryIO
 
 from . import riff
 from .asf import end_of_asf
-from .headers import base_128, is_placeholder, read_at, size_of
+from .headers import base_128, find, is_placeholder, read_at, size_of
 from .matroska import end_of_matroska
 from .packets import wavpack_block_size
+from .tags import start_of_final_tags
 
+# SoX states a VOC file's block as 8 bytes shorter than it is.
+_MISSTATED_VOC_BYTES = 8
 _MXF_KEY_BYTES = 16
 # The start of the key of an MXF file's header or footer (SMPTE 377M).
 _MXF_PARTITION = rb"\x06\x0e\+4\x02\x05\x01\x01\r\x01\x02\x01\x01"
@@ -107,15 +110,34 @@ def end_of_voc_blocks(file: BinaryIO) -> int | None:
 
     Other writers use one block, and may misstate its size, so that samples pass for another block.
     """
-    if not (header := read_at(file, 0, 22)).startswith(b"Creative Voice File"):
+    if not (blocks := list(_voc_blocks(file))):
         return None
-    position, later_blocks = int.from_bytes(header[20:], "little"), 0
+    later_blocks = sum(block.name == b"\2" and block.size > 0 for block in blocks)
+    is_whole = 0 <= size_of(file) - blocks[-1].end <= 1
+    return blocks[-1].end if later_blocks >= (1 if is_whole else 4) else None
+
+
+def voc_blocks_break_off(file: BinaryIO) -> bool:
+    """Tells whether a VOC file goes on well past its last whole block, as it does after a loss."""
+    if not (blocks := list(_voc_blocks(file))):
+        return False
+    # The size of a file's only block wraps round at 16 MiB.
+    if size_of(file) >= 1 << 24 and not end_of_voc_blocks(file):
+        return False
+    size = start_of_final_tags(file)
+    end = max((block.end for block in blocks if block.end <= size), default=0)
+    return find(file, rb"[^\0]", end + _MISSTATED_VOC_BYTES, size) is not None
+
+
+def _voc_blocks(file: BinaryIO) -> Iterator[riff.Chunk]:
+    """Yields a VOC file's blocks, each named by its type. Other formats give none."""
+    if not (header := read_at(file, 0, 22)).startswith(b"Creative Voice File"):
+        return
+    position = int.from_bytes(header[20:], "little")
     # A block starts with a type from 1 to 9, and a size in 3 bytes. Type 2 continues the samples.
-    while len(block := read_at(file, position, 4)) == 4 and 1 <= block[0] <= 9:
-        size = int.from_bytes(block[1:], "little")
-        position, later_blocks = position + 4 + size, later_blocks + (block[0] == 2 and size > 0)
-    is_whole = 0 <= size_of(file) - position <= 1
-    return position if later_blocks >= (1 if is_whole else 4) else None
+    while len(fields := read_at(file, position, 4)) == 4 and 1 <= fields[0] <= 9:
+        yield (block := riff.Chunk(fields[:1], position + 4, int.from_bytes(fields[1:], "little")))
+        position = block.end
 
 
 def end_of_au(file: BinaryIO, start: int) -> int | None:
@@ -124,10 +146,12 @@ def end_of_au(file: BinaryIO, start: int) -> int | None:
 
 
 def end_of_sox(file: BinaryIO, start: int) -> int | None:
-    if not (header := read_at(file, start, 16)).startswith(b".SoX"):
+    header = read_at(file, start, 16)
+    if not (layout := {b".SoX": "<4xIQ", b"XoS.": ">4xIQ"}.get(header[:4])):
         return None
-    header_size, samples = (int.from_bytes(field, "little") for field in (header[4:8], header[8:]))
-    return _after(start + header_size, 4 * samples)
+    header_size, samples = struct.unpack(layout, header.ljust(16, b"\0"))
+    # The header's size leaves out the 4-byte signature.
+    return _after(start + 4 + header_size, 4 * samples)
 
 
 def end_of_sphere(file: BinaryIO, start: int) -> int | None:

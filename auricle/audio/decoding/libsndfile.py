@@ -7,6 +7,7 @@ A frame here is one sample of every channel. The exceptions are the helpers from
 from __future__ import annotations
 
 import io
+import math
 import os
 import re
 import shutil
@@ -21,11 +22,11 @@ import soundfile
 
 from ...aliases import Floats
 from ..recording import BLOCK_FRAMES, Block
-from .completeness import Findings, bytes_past_stated_end, missing_bytes
+from .completeness import Findings, bytes_past_stated_end
 from .extents import end_of_voc_blocks
 from .flac import flac_numbering_restart, numbers_frames_from_zero
 from .framing import MPEG
-from .headers import MISCOUNTED_BYTES, is_placeholder, read_at, size_of
+from .headers import is_placeholder, read_at, size_of
 from .joins import Reading
 from .mpeg import holds_frames, lacks_counted_bytes, states_length
 from .packets import first_hole
@@ -43,8 +44,6 @@ _LOGGED_FRAMES = dict.fromkeys(("AVR", "MPC2K", "SDS"), r"Frames +: (\d+)") | {
 # In these containers and codings, each sample has its own bytes, so a seek cannot change it.
 _PLAIN_CONTAINERS = ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST")
 _PLAIN_CODINGS = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
-# In these codings, a sample takes an even number of bytes.
-_EVEN_CODINGS = ("PCM_16", "PCM_32", "FLOAT", "DOUBLE")
 _GSM_BLOCK_BYTES = 65
 # An upper bound on how far libFLAC reads ahead of the samples that it has decoded.
 _READ_AHEAD_BYTES = 1 << 17
@@ -160,10 +159,7 @@ class SoundDecoder:
         return first_hole(self._file, "mp3", limit, start=wav.data.start if wav else 0)
 
     def _shows_damage(self) -> bool:
-        sound, file = self._sound, self._file
-        if _holds_whole_gsm_blocks(sound, file):
-            return False
-        return _logs_damage(sound) or _ends_inside_a_sample(sound, file)
+        return _logs_damage(self._sound) and not _holds_whole_gsm_blocks(self._sound, self._file)
 
     def _next_samples(self) -> Floats:
         # Reading past a FLAC's end would run into whatever follows it, and fail.
@@ -249,8 +245,8 @@ def _claimed_seconds(sound: soundfile.SoundFile, file: BinaryIO) -> float | None
     # The sizes of a plain WAV are checked elsewhere, from its chunks, by `lacks_stated_bytes`.
     shortened = () if read_at(file, 0, 4) == b"RIFF" else _SHORTENED.findall(sound.extra_info)
     for claimed, present in (map(int, sizes) for sizes in shortened):
-        if claimed > present + MISCOUNTED_BYTES and present and not is_placeholder(claimed):
-            frames = max(frames, sound.frames * claimed / present)
+        if claimed > present > 0 and not is_placeholder(claimed):
+            frames = max(frames, math.ceil(sound.frames * claimed / present))
     return float(frames / sound.samplerate)
 
 
@@ -271,15 +267,6 @@ def _holds_whole_gsm_blocks(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
     if sound.subtype != "GSM610" or not (wav := wav_header(file)):
         return False
     return min(wav.data.size, size_of(file) - wav.data.start) % _GSM_BLOCK_BYTES <= 1
-
-
-def _ends_inside_a_sample(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
-    """Tells whether a file lacks an odd number of bytes, and is left with part of a sample.
-
-    A header that miscounts leaves whole samples. After a lost byte, all samples would be noise.
-    """
-    is_odd = sound.subtype in _EVEN_CODINGS and size_of(file) % 2 == 1
-    return is_odd and missing_bytes(file) % 2 == 1
 
 
 def _is_mpeg(sound: soundfile.SoundFile) -> bool:
